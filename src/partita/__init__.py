@@ -1,0 +1,1 @@
+"""Partita hands out parts of accelerators. The public Python surface is `partita.client`."""

@@ -1,0 +1,82 @@
+"""Why the core turns something down. Each is raised before anything has changed."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+Path = tuple[str | int, ...]
+
+
+class Rejected(Exception):
+    """A command that cannot be carried out. `code` is stable; the message is for people."""
+
+    code = "rejected"
+
+
+class Invalid(Rejected):
+    """Bad input. `path` leads to the field, so that a file reader can add the line."""
+
+    code = "invalid"
+
+    def __init__(self, problem: str, path: Path = ()) -> None:
+        super().__init__(f"{dotted(path)}: {problem}" if path else problem)
+        self.problem = problem
+        self.path = path
+
+
+class UnknownModels(Invalid):
+    """A report names models that the ledger lacks. An agent answers by sending them."""
+
+    def __init__(self, problem: str, path: Path, models: Sequence[str]) -> None:
+        super().__init__(problem, path)
+        self.models = list(models)
+
+
+class NotFound(Rejected):
+    code = "not_found"
+
+
+class NameTaken(Rejected):
+    code = "name_taken"
+
+
+class InUse(Rejected):
+    code = "in_use"
+
+
+class NoCapacity(Rejected):
+    code = "no_capacity"
+
+    def __init__(self, reasons: Sequence[str]) -> None:
+        super().__init__("There is no room for this claim now.")
+        self.reasons = list(reasons)
+
+
+class TooComplex(Rejected):
+    code = "too_complex"
+
+
+class NodeTaken(Rejected):
+    """The node belongs to another machine or running agent."""
+
+    code = "node_taken"
+
+
+class NotJoined(Rejected):
+    """The sender is not the node's current agent, and has to join first."""
+
+    code = "not_joined"
+
+
+class OtherLedger(Rejected):
+    code = "other_ledger"
+
+
+def dotted(path: Path) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append after an unknown name, or nothing if no known name is close."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
+    close = [repr(by_lower[match]) for match in difflib.get_close_matches(name.lower(), by_lower, n=3)]
+    return f" Did you mean {' or '.join(close)}?" if close else ""

@@ -1,0 +1,70 @@
+"""What an agent says of a device."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from partita.core.attributes import Attributes
+from partita.core.errors import Invalid, Path, suggest
+from partita.core.model import MAX_INSTANCES, Model, Partition, Slot
+from partita.core.names import Name, Text, Word
+
+NATIVE = "native"
+
+Health = Literal["ok", "failed"]
+Programming = Literal["on-demand", "fixed"]
+# Tells apart the regions of a profile that has no positions.
+Instance = Annotated[int, Meta(ge=0, lt=MAX_INSTANCES)]
+
+
+class Loaded(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A region that holds a bitstream, claimed or not."""
+
+    profile: Word
+    bitstream: Word
+    start: Slot | None = None
+    instance: Instance = 0
+
+
+class Foreign(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A partition that no grant accounts for. It counts as occupied."""
+
+    profile: Word
+    start: Slot | None = None
+    instance: Instance = 0
+    handle: Text = ""
+
+
+class DeviceReport(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One card. `model` is a digest or a known name; the ledger stores the digest."""
+
+    id: Word
+    name: Word
+    model: Word
+    attributes: Attributes = {}
+    health: Health = "ok"
+    fault: Text | None = None
+    serial: Word | None = None
+    managed: bool = True
+    pool: Name = NATIVE
+    layouts: Annotated[tuple[Word, ...], Meta(max_length=256)] | None = None
+    programming: Programming = "on-demand"
+    layout: Word | None = None
+    loaded: Annotated[tuple[Loaded, ...], Meta(max_length=MAX_INSTANCES)] = ()
+    foreign: Annotated[tuple[Foreign, ...], Meta(max_length=MAX_INSTANCES)] = ()
+
+
+def check_layouts(model: Model, layouts: Sequence[str], path: Path) -> None:
+    for index, layout in enumerate(layouts):
+        if layout not in model.layouts:
+            hint = suggest(layout, model.layouts) or f" It has {', '.join(model.layouts)}."
+            raise Invalid(f"the model {model.name} has no layout {layout!r}.{hint}", (*path, index))
+
+
+def region_of(model: Model, loaded: Loaded) -> Partition | None:
+    """The partition that holds a loaded bitstream, if the model has such a region."""
+    partition = model.partition(loaded.profile, loaded.start)
+    if partition is None or model.profiles[loaded.profile].region is None:
+        return None
+    return partition if loaded.instance < (model.limits[loaded.profile] if loaded.start is None else 1) else None

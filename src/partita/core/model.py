@@ -1,0 +1,145 @@
+"""Models, profiles and bitstreams: all that the allocator knows of hardware."""
+
+import hashlib
+from fractions import Fraction
+from functools import cached_property
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field, json
+
+from partita.core.attributes import Attributes, Value, check_attributes
+from partita.core.errors import Invalid, Path, suggest
+from partita.core.names import Name, Word
+
+MAX_SLOTS = 256
+MAX_INSTANCES = 4096
+
+Use = Literal["host", "vm"]
+Slot = Annotated[int, Meta(ge=0, lt=MAX_SLOTS)]
+Instances = Annotated[int, Meta(ge=1, le=MAX_INSTANCES)]
+Counters = Annotated[dict[Word, Annotated[int, Meta(ge=0, le=2**62)]], Meta(max_length=64)]
+
+
+class Partition(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """One profile at one position, with all that it takes from its device."""
+
+    profile: str
+    layout: str
+    start: int | None = None
+    size: int = 0
+    consumes: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def mask(self) -> int:
+        return ((1 << self.size) - 1) << (self.start or 0)
+
+    def __str__(self) -> str:
+        return self.profile if self.start is None else f"{self.profile} at slot {self.start}"
+
+
+class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A shape that can be cut from a model. With `starts` it has positions; without, only a number."""
+
+    layout: Word = "default"
+    size: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    starts: Annotated[tuple[Slot, ...], Meta(max_length=MAX_SLOTS)] = ()
+    max: Instances | None = None
+    consumes: Counters = {}
+    region: Word | None = None
+    uses: Annotated[tuple[Use, ...], Meta(min_length=1, max_length=2)] = field(default=("host", "vm"), name="for")
+    attributes: Attributes = {}
+
+
+class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
+    """All that is true of one kind of device."""
+
+    name: Word
+    kind: Word
+    attributes: Attributes = {}
+    slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0
+    counters: Counters = {}
+    profiles: Annotated[dict[Word, Profile], Meta(max_length=256)] = field(
+        default_factory=lambda: {"whole": Profile(max=1)}
+    )
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the content, whatever the order of its keys."""
+        return "sha256:" + hashlib.sha256(json.encode(self, order="deterministic")).hexdigest()[:32]
+
+    @cached_property
+    def layouts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(profile.layout for profile in self.profiles.values()))
+
+    @cached_property
+    def partitions(self) -> dict[str, dict[int | None, Partition]]:
+        """Every partition that could exist, by profile and start, lowest start first."""
+        table: dict[str, dict[int | None, Partition]] = {}
+        for name, profile in self.profiles.items():
+            consumes = tuple(sorted((counter, n) for counter, n in profile.consumes.items() if n))
+            table[name] = {s: Partition(name, profile.layout, s, profile.size, consumes) for s in sorted(profile.starts)}
+            table[name] = table[name] or {None: Partition(name, profile.layout, consumes=consumes)}
+        return table
+
+    @cached_property
+    def limits(self) -> dict[str, int]:
+        """The most instances of each profile. Without `max`: what positions or counters allow, or else one."""
+        limits = {}
+        for name, profile in self.profiles.items():
+            by_counters = (self.counters[counter] // n for counter, n in profile.consumes.items() if n)
+            limits[name] = profile.max or len(profile.starts) or min(MAX_INSTANCES, min(by_counters, default=1))
+        return limits
+
+    @cached_property
+    def sizes(self) -> dict[str, tuple[Fraction, Fraction]]:
+        """Each profile's share of the device, and the sum of its shares of the counters."""
+        return {
+            name: (
+                Fraction(profile.size, self.slots) if profile.starts else Fraction(1, self.limits[name]),
+                sum((Fraction(n, self.counters[c]) for c, n in profile.consumes.items() if n), Fraction()),
+            )
+            for name, profile in self.profiles.items()
+        }
+
+    def partition(self, profile: str, start: int | None) -> Partition | None:
+        return self.partitions.get(profile, {}).get(start)
+
+    def attribute(self, key: str) -> Value | None:
+        return self.kind if key == "kind" else self.name if key == "model" else self.attributes.get(key)
+
+
+class Bitstream(Struct, frozen=True, forbid_unknown_fields=True):
+    """An image for a region type, and how many units of each function it gives."""
+
+    name: Name
+    region: Word
+    functions: Annotated[dict[Word, Instances], Meta(min_length=1, max_length=64)]
+
+
+def check_model(model: Model, path: Path = ()) -> None:
+    """Refuse a model that contradicts itself. Types and ranges are checked when it is decoded."""
+    check_attributes(model.attributes, (*path, "attributes"))
+    if not model.profiles:
+        raise Invalid("is empty; leave it out for the one profile `whole`", (*path, "profiles"))
+    for name, profile in model.profiles.items():
+        _check_profile(model, profile, (*path, "profiles", name))
+
+
+def _check_profile(model: Model, profile: Profile, path: Path) -> None:
+    check_attributes(profile.attributes, (*path, "attributes"))
+    if profile.starts and not model.slots:
+        raise Invalid("positions need `slots` on the model", (*path, "starts"))
+    if profile.size > 1 and not profile.starts:
+        raise Invalid("a size needs `starts`, the slots at which the profile may begin", (*path, "size"))
+    if len(set(profile.starts)) < len(profile.starts):
+        raise Invalid("a start is listed twice", (*path, "starts"))
+    for start in profile.starts:
+        if start + profile.size > model.slots:
+            problem = f"start {start} with size {profile.size} runs past the last slot, which is {model.slots - 1}"
+            raise Invalid(problem, (*path, "starts"))
+    for counter, amount in profile.consumes.items():
+        where = (*path, "consumes", counter)
+        if counter not in model.counters:
+            raise Invalid(f"the model has no counter {counter!r}.{suggest(counter, model.counters)}", where)
+        if amount > model.counters[counter]:
+            raise Invalid(f"takes {amount}, but the model has only {model.counters[counter]}", where)

@@ -1,0 +1,1 @@
+"""Readers for the files that people write, and the built-in models."""
