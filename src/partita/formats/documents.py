@@ -1,0 +1,149 @@
+"""Reading a YAML or JSON file into a typed value. Every mistake is one line: file, line, field, problem."""
+
+import json
+import pathlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import Node
+from ruamel.yaml.reader import ReaderError
+
+from partita.core.errors import Invalid, Path, dotted
+from partita.formats import yaml_tree
+from partita.formats.typed import convert
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_BYTES = 16 * 2**20
+
+
+class FileError(Exception):
+    """`FILE:LINE: field.path: problem`, without the parts that do not apply."""
+
+    def __init__(self, file: pathlib.Path, problem: str, line: int | None = None, field: Path = ()) -> None:
+        parts = (f"{file}:{line}" if line else str(file), dotted(field), problem)
+        super().__init__(" ".join(": ".join(filter(None, parts)).splitlines()))
+        self.file = file
+        self.problem = problem
+        self.line = line
+        self.field = field
+
+
+def load(path: pathlib.Path, type: type[T]) -> T:
+    return read(path, type, lambda value: value)
+
+
+def read(path: pathlib.Path, type: type[T], build: Callable[[T], R]) -> R:
+    """What `build` makes of the file's content. An `Invalid` that it raises is given its line."""
+    text = read_text(path, MAX_BYTES)
+    data, root = _parse(path, text)
+    try:
+        return build(_convert({} if data is None else data, type))
+    except Invalid as error:
+        with suppress(YAMLError, RecursionError):
+            # JSON is YAML but for its tabs, which can only be white space.
+            root = root or yaml_tree.compose(text.replace("\t", " "))
+        raise FileError(path, error.problem, yaml_tree.line_of(root, error.path) if root else 1, error.path) from None
+
+
+def read_text(path: pathlib.Path, most: int) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(most + 1)
+        if len(content) > most:
+            raise FileError(path, f"the file is larger than the limit of {most // 2**20} MiB")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FileError(path, "this is not UTF-8 text; save the file as UTF-8", line) from None
+
+
+def _parse(path: pathlib.Path, text: str) -> tuple[object, Node | None]:
+    try:
+        data, root = _parse_json(path, text) or _parse_yaml(text)
+        # An escape such as \ud800 gives text that could be neither stored nor sent.
+        msgspec.json.encode(data)
+    except yaml_tree.TreeError as error:
+        raise FileError(path, error.problem, error.line, error.path) from None
+    except MarkedYAMLError as error:
+        raise _syntax_error(path, error) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise FileError(path, f"the character U+{error.character:04X} is not allowed", line) from None
+    except RecursionError:
+        raise FileError(path, yaml_tree.TOO_DEEP) from None
+    except UnicodeEncodeError:
+        raise FileError(path, "a \\u escape is half of a surrogate pair, which is not a character") from None
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+        # ruamel lets these out for an escape past U+10FFFF and for a version that it does not know.
+        raise FileError(path, f"not valid YAML: {error}") from None
+    return data, root
+
+
+def _parse_yaml(text: str) -> tuple[object, Node | None]:
+    root = yaml_tree.compose(text)
+    return yaml_tree.plain(root, MAX_BYTES) if root else None, root
+
+
+def _parse_json(path: pathlib.Path, text: str) -> tuple[object, Node | None] | None:
+    """None if the text is not JSON. Much faster than reading it as YAML."""
+    try:
+        data = json.loads(text, object_pairs_hook=_unique, parse_int=yaml_tree.number, parse_float=_json_float)
+    except json.JSONDecodeError as error:
+        if path.suffix.lower() == ".json" and text.strip():
+            problem = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+            if text[: error.pos].rstrip().endswith(",") and text[error.pos :].startswith(("]", "}")):
+                problem = f"not valid JSON: remove the comma before {text[error.pos]!r}"
+            raise FileError(path, problem, error.lineno) from None
+        return None
+    except KeyError:
+        # A duplicate key, whose line only the YAML reader can tell.
+        return _parse_yaml(text.replace("\t", " "))
+    return data, None
+
+
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise KeyError
+    return mapping
+
+
+def _json_float(text: str) -> float | str:
+    return text if "e" not in text.lower() and text.endswith("0") and not text.endswith(".0") else float(text)
+
+
+def _syntax_error(path: pathlib.Path, error: MarkedYAMLError) -> FileError:
+    context, mark = error.context or "", error.problem_mark or error.context_mark
+    problem = f"not valid YAML: {error.problem}"
+    if context and error.context_mark:
+        problem = f"not valid YAML: {context} from line {error.context_mark.line + 1}, {error.problem}"
+    if "'\\t'" in problem:
+        problem = "not valid YAML: use spaces here, not tabs"
+    elif "flow" in context and "'{'" in problem:
+        problem += "; inside { } or [ ], quote text that contains a brace"
+    return FileError(path, problem, mark.line + 1 if mark else None)
+
+
+def _convert(data: Any, type: type[T]) -> T:
+    """`0.50` was kept as text, since it may be a version. Where the field refuses text, it is a number."""
+    while True:
+        try:
+            return convert(data, type)
+        except Invalid as error:
+            holder, value = None, data
+            try:
+                for step in error.path:
+                    holder, value = value, value[step]
+            except (LookupError, TypeError):
+                raise error from None
+            is_spelling = isinstance(value, str) and yaml_tree.DECIMAL.fullmatch(value)
+            if holder is None or not is_spelling or not error.problem.startswith("expected a number"):
+                raise
+            holder[error.path[-1]] = float(value)
