@@ -72,7 +72,7 @@ def _parse(path: pathlib.Path, text: str) -> tuple[object, Node | None]:
     except yaml_tree.TreeError as error:
         raise FileError(path, error.problem, error.line, error.path) from None
     except MarkedYAMLError as error:
-        raise _syntax_error(path, error) from None
+        raise _syntax_error(path, text, error) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise FileError(path, f"the character U+{error.character:04X} is not allowed", line) from None
@@ -119,7 +119,7 @@ def _json_float(text: str) -> float | str:
     return text if "e" not in text.lower() and text.endswith("0") and not text.endswith(".0") else float(text)
 
 
-def _syntax_error(path: pathlib.Path, error: MarkedYAMLError) -> FileError:
+def _syntax_error(path: pathlib.Path, text: str, error: MarkedYAMLError) -> FileError:
     context, mark = error.context or "", error.problem_mark or error.context_mark
     problem = f"not valid YAML: {error.problem}"
     if context and error.context_mark:
@@ -128,6 +128,8 @@ def _syntax_error(path: pathlib.Path, error: MarkedYAMLError) -> FileError:
         problem = "not valid YAML: use spaces here, not tabs"
     elif "flow" in context and "'{'" in problem:
         problem += "; inside { } or [ ], quote text that contains a brace"
+    elif mark and "\xa0" in "".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1]):
+        problem += "; this line or the one before has a no-break space, which YAML does not take for a space"
     return FileError(path, problem, mark.line + 1 if mark else None)
 
 
