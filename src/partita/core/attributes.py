@@ -77,7 +77,7 @@ def _identity(value: Scalar) -> Hashable:
     amount, version = _read(value)
     if amount is None and version is not None:
         # The version "12.4" equals the number 12.4, which is how YAML reads it. No number spells "12.10".
-        if len(version) > 2 or version[1:] and version[1] % 10 == 0:
+        if len(version) > 2 or (version[1:] and version[1] % 10 == 0):
             return version
         amount = Fraction(".".join(map(str, version)))
     if amount is None:

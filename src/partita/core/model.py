@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, json
+from msgspec.structs import force_setattr
 
 from partita.core.attributes import Attributes, Value, check_attributes
 from partita.core.errors import Invalid, Path, suggest
@@ -15,6 +16,9 @@ MAX_SLOTS = 256
 MAX_INSTANCES = 4096
 
 Use = Literal["host", "vm"]
+_DEFAULT_LAYOUT = "default"
+_BOTH_USES: tuple[Use, ...] = ("host", "vm")
+
 Slot = Annotated[int, Meta(ge=0, lt=MAX_SLOTS)]
 Instances = Annotated[int, Meta(ge=1, le=MAX_INSTANCES)]
 Counters = Annotated[dict[Word, Annotated[int, Meta(ge=0, le=2**62)]], Meta(max_length=64)]
@@ -40,14 +44,22 @@ class Partition(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A shape that can be cut from a model. With `starts` it has positions; without, only a number."""
 
-    layout: Word = "default"
+    layout: Word = _DEFAULT_LAYOUT
     size: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
     starts: Annotated[tuple[Slot, ...], Meta(max_length=MAX_SLOTS)] = ()
     max: Instances | None = None
     consumes: Counters = {}
     region: Word | None = None
-    uses: Annotated[tuple[Use, ...], Meta(min_length=1, max_length=2)] = field(default=("host", "vm"), name="for")
+    uses: Annotated[tuple[Use, ...], Meta(min_length=1, max_length=2)] = field(default=_BOTH_USES, name="for")
     attributes: Attributes = {}
+
+    def __post_init__(self) -> None:
+        # One spelling for one meaning, and so one digest. msgspec omits a default only if it is the same object.
+        force_setattr(self, "starts", tuple(sorted(self.starts)))
+        force_setattr(self, "consumes", {counter: n for counter, n in self.consumes.items() if n})
+        force_setattr(self, "uses", _BOTH_USES if len(set(self.uses)) == 2 else self.uses[:1])
+        if self.layout == _DEFAULT_LAYOUT:
+            force_setattr(self, "layout", _DEFAULT_LAYOUT)
 
 
 class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
@@ -58,9 +70,11 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
     attributes: Attributes = {}
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0
     counters: Counters = {}
-    profiles: Annotated[dict[Word, Profile], Meta(max_length=256)] = field(
-        default_factory=lambda: {"whole": Profile(max=1)}
-    )
+    profiles: Annotated[dict[Word, Profile], Meta(max_length=256)] = {}
+
+    def __post_init__(self) -> None:
+        if not self.profiles:
+            force_setattr(self, "profiles", {"whole": Profile(max=1)})
 
     @cached_property
     def digest(self) -> str:
@@ -76,8 +90,8 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
         """Every partition that could exist, by profile and start, lowest start first."""
         table: dict[str, dict[int | None, Partition]] = {}
         for name, profile in self.profiles.items():
-            consumes = tuple(sorted((counter, n) for counter, n in profile.consumes.items() if n))
-            table[name] = {s: Partition(name, profile.layout, s, profile.size, consumes) for s in sorted(profile.starts)}
+            consumes = tuple(sorted(profile.consumes.items()))
+            table[name] = {s: Partition(name, profile.layout, s, profile.size, consumes) for s in profile.starts}
             table[name] = table[name] or {None: Partition(name, profile.layout, consumes=consumes)}
         return table
 
@@ -86,7 +100,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
         """The most instances of each profile. Without `max`: what positions or counters allow, or else one."""
         limits = {}
         for name, profile in self.profiles.items():
-            by_counters = (self.counters[counter] // n for counter, n in profile.consumes.items() if n)
+            by_counters = (self.counters[counter] // n for counter, n in profile.consumes.items())
             limits[name] = profile.max or len(profile.starts) or min(MAX_INSTANCES, min(by_counters, default=1))
         return limits
 
@@ -96,7 +110,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
         return {
             name: (
                 Fraction(profile.size, self.slots) if profile.starts else Fraction(1, self.limits[name]),
-                sum((Fraction(n, self.counters[c]) for c, n in profile.consumes.items() if n), Fraction()),
+                sum((Fraction(n, self.counters[c]) for c, n in profile.consumes.items()), Fraction()),
             )
             for name, profile in self.profiles.items()
         }
@@ -119,8 +133,6 @@ class Bitstream(Struct, frozen=True, forbid_unknown_fields=True):
 def check_model(model: Model, path: Path = ()) -> None:
     """Refuse a model that contradicts itself. Types and ranges are checked when it is decoded."""
     check_attributes(model.attributes, (*path, "attributes"))
-    if not model.profiles:
-        raise Invalid("is empty; leave it out for the one profile `whole`", (*path, "profiles"))
     for name, profile in model.profiles.items():
         _check_profile(model, profile, (*path, "profiles", name))
 

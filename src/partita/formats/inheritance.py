@@ -11,14 +11,13 @@ import msgspec
 from msgspec import UNSET
 
 from partita.core.errors import Invalid, Path, dotted
-from partita.core.model import Model, Profile, check_model
+from partita.core.model import Model, check_model
 from partita.formats.fleet_syntax import FleetFile, ModelEntry, ProfileEntry, amount, each, expand_starts, unknown
 from partita.formats.typed import convert
 
 MAX_EXTENDS = 64
 
 _MAPS = ("attributes", "counters", "consumes")
-_PROFILE_DEFAULTS = {field.encode_name: field.default for field in msgspec.structs.fields(Profile)}
 
 
 class _Written(NamedTuple):
@@ -161,13 +160,12 @@ def _draft_of(model: Model, at: Path) -> _Draft:
 
 
 def _nest(fields: _Fields) -> dict[Any, Any]:
-    """Without defaults and empty `consumes`, so that saying them and leaving them out give one digest."""
     data: dict[Any, Any] = {}
     for (field, *key), (value, _) in fields.items():
-        if not key and value != _PROFILE_DEFAULTS.get(str(field)):
-            data[field] = value
-        elif key and (field != "consumes" or value != 0):
+        if key:
             data.setdefault(field, {})[key[0]] = value
+        else:
+            data[field] = value
     return data
 
 

@@ -1,0 +1,1 @@
+"""Where a claim goes, or why it goes nowhere. Nothing here changes the fleet."""

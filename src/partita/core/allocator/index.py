@@ -1,0 +1,164 @@
+"""Finds devices by state and by attribute, at a cost that does not follow the size of the fleet."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from msgspec import json
+
+from partita.core.allocator.choosing import Chooser
+from partita.core.allocator.need import Need
+from partita.core.allocator.rooms import Rooms
+from partita.core.allocator.state import Setup, State
+from partita.core.allocator.stock import ClosedShelf, LoadedShelf, Shelf, stock_of
+from partita.core.allocator.views import EVERY_DEVICE, Filter, View
+from partita.core.attributes import RESERVED, members, required
+from partita.core.devices import Closed, Device, Node
+from partita.core.model import Bitstream, Model, Use
+from partita.core.requests import Request
+
+_MOST_NEEDS = 1024
+_MOST_VIEWS = 1024
+_MOST_VIEWS_OF_A_DEVICE = 8  # on average
+
+
+class Index:
+    def __init__(self, bitstreams: Mapping[str, Bitstream]) -> None:
+        self.bitstreams = bitstreams
+        self.devices: dict[int, Device] = {}
+        self.everything = View(EVERY_DEVICE)
+        self.rooms = Rooms()
+        self.chooser = Chooser()
+        # The models that some device has, and every attribute key that a device has had.
+        self.models: dict[str, Model] = {}
+        self.device_keys: set[str] = set()
+
+        self._devices_of_model: Counter[str] = Counter()
+        self._setups: dict[tuple[str, tuple[str, ...] | None, str], Setup] = {}
+        self._needs: dict[bytes, Need] = {}
+        # These two are built for the filters and keys that claims really use, and kept current from then on.
+        self._views: dict[bytes, View] = {}
+        self._by_value: dict[str, dict[Hashable, set[int]]] = {}
+
+    def add(self, device: Device, closed: Closed | None) -> None:
+        self.devices[device.ordinal] = device
+        self._devices_of_model[device.model.digest] += 1
+        if device.model.digest not in self.models or not self.device_keys.issuperset(device.report.attributes):
+            self.models[device.model.digest] = device.model
+            self.device_keys.update(device.report.attributes)
+            self._needs.clear()
+        for key, by_value in self._by_value.items():
+            for value in members(device.attribute(key)):
+                by_value.setdefault(value, set()).add(device.ordinal)
+        device.views = (self.everything, *(view for view in self._views.values() if view.filter.passes(device)))
+        self.file(device, closed)
+
+    def remove(self, device: Device) -> None:
+        """Call before the device's model or attributes change, and `add` it again afterwards."""
+        self._shelve(device, ())
+        device.views, device.stock = (), None
+        for key, by_value in self._by_value.items():
+            for value in set(members(device.attribute(key))):
+                by_value[value].remove(device.ordinal)
+                if not by_value[value]:
+                    del by_value[value]
+        del self.devices[device.ordinal]
+        digest = device.model.digest
+        self._devices_of_model[digest] -= 1
+        if not self._devices_of_model[digest]:
+            del self.models[digest], self._devices_of_model[digest]
+            self._needs.clear()
+
+    def file(self, device: Device, closed: Closed | None) -> None:
+        """Derive what the device can give from what it holds, and shelve it by that."""
+        report = device.report
+        key = (device.model.digest, report.layouts, report.programming)
+        setup = self._setups.get(key)
+        if setup is None:
+            fixed = report.programming == "fixed"
+            setup = self._setups[key] = Setup(device.model, report.layouts, fixed, self.bitstreams.values())
+        device.stock = stock = None if closed else stock_of(device, setup, self.bitstreams)
+        device.closed = None if stock else closed or Closed.MISFIT
+        self._shelve(device, stock.shelves() if stock else (ClosedShelf(setup, closed or Closed.MISFIT),))
+
+    def _shelve(self, device: Device, shelves: tuple[Shelf, ...]) -> None:
+        for view in device.views:
+            view.move(device.ordinal, device.shelves, shelves)
+        device.shelves = shelves
+        self.rooms.touch(device.node)
+
+    def forget_regions(self, regions: set[str]) -> list[Device]:
+        """After the bitstreams for these region types changed: the devices that must be filed again."""
+        self._needs.clear()
+        stale = [key for key, s in self._setups.items() if any(p.region in regions for p in s.allowed.values())]
+        setups = {self._setups.pop(key) for key in stale}
+        return [
+            self.devices[ordinal]
+            for shelf, ordinals in self.everything.shelves.items()
+            if shelf.setup in setups and not isinstance(shelf, LoadedShelf)
+            for ordinal in ordinals
+        ]
+
+    def need(self, request: Request, use: Use | None) -> Need:
+        key = json.encode((request.profile, request.function, request.where, use))
+        need = self._needs.get(key)
+        if need is None:
+            if len(self._needs) >= _MOST_NEEDS:
+                self._needs.clear()
+            need = Need(request, use, self.models.values(), self.bitstreams.values(), self.device_keys)
+            self._needs[key] = need
+        return need
+
+    def attribute_keys(self) -> set[str]:
+        """Every name that `where`, `same` or `distinct` could find a value for."""
+        keys = {*RESERVED, *self.device_keys}
+        for model in self.models.values():
+            keys.update(model.attributes, *(profile.attributes for profile in model.profiles.values()))
+        return keys
+
+    def has_view(self, filter: Filter) -> bool:
+        return not filter.tests or filter.key in self._views
+
+    def view(self, filter: Filter) -> View:
+        if not filter.tests:
+            return self.everything
+        view = self._views.pop(filter.key, None)
+        if view is None:
+            view = View(filter, (device for device in self._candidates(filter) if filter.passes(device)))
+            self._make_room(view.size)
+        self._views[filter.key] = view
+        return view
+
+    def _make_room(self, size: int) -> None:
+        """Drop the views that were used longest ago."""
+        size += sum(view.size for view in self._views.values())
+        while len(self._views) >= _MOST_VIEWS or size > _MOST_VIEWS_OF_A_DEVICE * len(self.devices):
+            oldest = self._views.pop(next(iter(self._views)))
+            size -= oldest.size
+            for ordinal in {ordinal for ordinals in oldest.shelves.values() for ordinal in ordinals}:
+                device = self.devices[ordinal]
+                device.views = tuple(view for view in device.views if view is not oldest)
+
+    def _candidates(self, filter: Filter) -> Iterable[Device]:
+        narrowest: set[int] | None = None
+        for key, test in filter.tests.items():
+            if (values := required(test)) is not None:
+                by_value = self._values_of(key)
+                ordinals = set[int]().union(*(by_value.get(value, ()) for value in values))
+                narrowest = ordinals if narrowest is None else narrowest & ordinals
+        return self.devices.values() if narrowest is None else map(self.devices.__getitem__, sorted(narrowest))
+
+    def _values_of(self, key: str) -> dict[Hashable, set[int]]:
+        if key not in self._by_value:
+            by_value = self._by_value[key] = {}
+            for ordinal, device in self.devices.items():
+                for value in members(device.attribute(key)):
+                    by_value.setdefault(value, set()).add(ordinal)
+        return self._by_value[key]
+
+    def census(self, filter: Filter, nodes: Sequence[Node] | None) -> Mapping[State | ClosedShelf, int]:
+        """How many devices that pass the filter are in each state, on these nodes or on all."""
+        if nodes is None:
+            counts: Mapping[Shelf, int] = {shelf: len(held) for shelf, held in self.view(filter).shelves.items()}
+        else:
+            counts = Counter(d.shelves[0] for node in nodes for d in node.devices.values() if filter.passes(d))
+        return {shelf: n for shelf, n in counts.items() if not isinstance(shelf, LoadedShelf)}

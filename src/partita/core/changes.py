@@ -1,0 +1,50 @@
+"""What a command is given besides the fleet, and the note that the fleet keeps of what it changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from partita.core.claims import Claim
+from partita.core.devices import Node
+from partita.core.model import Model
+
+
+class Context(NamedTuple):
+    who: str
+    now: float
+    new_id: Callable[[], str]
+
+
+class Event(Struct, omit_defaults=True):
+    """One line of history."""
+
+    time: float
+    who: str
+    what: str
+    why: str
+    project: str | None = None
+    claim: str | None = None
+    claim_id: str | None = None
+    node: str | None = None
+    device: str | None = None
+
+
+@dataclass(slots=True)
+class Changes:
+    """What must be written. A name or id that the fleet no longer has stands for a deletion."""
+
+    models: list[Model] = field(default_factory=list)
+    bitstreams: set[str] = field(default_factory=set)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    devices: dict[tuple[str, str], None] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    # The nodes whose agents have something new to do.
+    wanted: set[str] = field(default_factory=set)
+    # Stored so that a restart remembers who is silent, but not ledger state: no revision, no history.
+    liveness: dict[str, bool] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.models or self.bitstreams or self.nodes or self.devices or self.claims or self.events)

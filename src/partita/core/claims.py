@@ -1,0 +1,84 @@
+"""Claims, their grants, and every step of a claim's life."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from partita.core.model import Partition, Use
+from partita.core.names import Text, Word
+from partita.core.requests import ClaimSpec
+
+State = Literal["reserved", "ready", "lost", "failed", "releasing"]
+# What a consumer needs to use a grant. It always has a `type`.
+Attach = Annotated[dict[Word, Text | int | bool | list[Text]], Meta(max_length=32)]
+
+TRANSITIONS: dict[State, tuple[State | Literal["gone"], ...]] = {
+    "reserved": ("ready", "lost", "failed", "releasing"),
+    "ready": ("reserved", "lost", "releasing"),
+    "lost": ("reserved", "releasing"),
+    "failed": ("releasing",),
+    "releasing": ("gone",),
+}
+
+
+class IllegalTransition(Exception):
+    """A bug in Partita, never bad input."""
+
+
+class Grant(Struct, omit_defaults=True):
+    """One partition, or one function unit inside a partition. Each attempt to place it has a new id."""
+
+    id: str
+    claim: str
+    request: int
+    node: str
+    device_id: str
+    device: str
+    model: str
+    partition: Partition
+    use: Use
+    serial: str | None = None
+    instance: int = 0
+    function: str | None = None
+    unit: int | None = None
+    bitstream: str | None = None
+
+    # Only the fields below change.
+    releasing: bool = False
+    # The agent has vouched for `attach` since the last reboot or fault.
+    confirmed: bool = False
+    attach: Attach | None = None
+    handle: str | None = None
+    boot: str | None = None
+    # Why the agent cannot build, keep or remove it.
+    trouble: str | None = None
+
+    def __str__(self) -> str:
+        unit = f"{self.function} unit {self.unit} in " if self.function else ""
+        return f"{unit}{self.partition} on {self.node}/{self.device}"
+
+
+class Claim(Struct, omit_defaults=True):
+    id: str
+    project: str
+    name: str
+    spec: ClaimSpec
+    owner: str
+    created: float
+    state: State
+    grants: list[Grant] = []
+    # Grants of failed attempts. They hold their place until the agent confirms the clean-up.
+    abandoned: list[Grant] = []
+    attempts: int = 1
+    was_ready: bool = False
+    cause: str | None = None
+
+    def every_grant(self) -> Iterator[Grant]:
+        yield from self.grants
+        yield from self.abandoned
+
+
+def check_transition(claim: Claim, to: State | Literal["gone"]) -> None:
+    if to not in TRANSITIONS[claim.state]:
+        raise IllegalTransition(f"claim {claim.name} cannot go from {claim.state} to {to}")

@@ -1,0 +1,91 @@
+"""Nodes and devices as the ledger holds them."""
+
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from partita.core.attributes import Value
+from partita.core.claims import Grant
+from partita.core.inventory import DeviceReport
+from partita.core.model import Model
+
+if TYPE_CHECKING:
+    from partita.core.allocator.stock import Shelf, Stock
+    from partita.core.allocator.views import View
+
+
+class Closed(Enum):
+    """Why a device takes no new claims. Each value completes the sentence "The device ..."."""
+
+    UNMANAGED = "is not managed by its agent"
+    OTHER_POOL = "is in another pool"
+    SILENT = "is on a node whose agent is silent"
+    UNREPORTED = "is on a node that has yet to report what it holds"
+    FAILED = "has failed"
+    HELD_BACK = "is held back after a failed build"
+    MOVED = "has unreleased grants on another node, by its serial number"
+    MISFIT = "holds partitions that do not fit its model"
+
+
+class Binding(Struct, frozen=True):
+    """The one machine and running agent that speak for a node."""
+
+    machine: str
+    boot: str
+    agent: str
+    run: int
+    session: str
+
+
+class NodeRecord(Struct, omit_defaults=True):
+    """What is stored of a node, apart from its devices."""
+
+    binding: Binding | None = None
+    # The epoch in which it last reported all that it holds.
+    epoch: str | None = None
+    # The number of the session's newest report. It is stored with the next change.
+    sequence: int = 0
+
+
+class HoldBack(Struct, frozen=True):
+    until: float
+    cause: str
+
+
+class Node:
+    __slots__ = ("devices", "grants", "live", "name", "ordinal", "record", "room")
+
+    def __init__(self, name: str, ordinal: int, record: NodeRecord) -> None:
+        self.name = name
+        self.ordinal = ordinal
+        self.record = record
+        self.live = True
+        self.devices: dict[str, Device] = {}
+        # Includes the grants of devices that have vanished.
+        self.grants: dict[str, Grant] = {}
+        self.room: dict[str, int] = {}
+
+
+class Device:
+    __slots__ = ("closed", "grants", "held_back", "model", "node", "ordinal", "report", "shelves", "stock", "views")
+
+    def __init__(self, node: Node, ordinal: int, report: DeviceReport, model: Model) -> None:
+        self.node = node
+        self.ordinal = ordinal
+        self.report = report
+        self.model = model
+        self.grants: tuple[Grant, ...] = ()
+        self.held_back: HoldBack | None = None
+        # The index derives the rest. A closed device has no stock.
+        self.closed: Closed | None = None
+        self.stock: Stock | None = None
+        self.shelves: tuple[Shelf, ...] = ()
+        self.views: tuple[View, ...] = ()
+
+    def attribute(self, key: str, profile: str | None = None) -> Value | None:
+        """The profile's attributes override the device's, and those the model's."""
+        if profile is not None and key in (own := self.model.profiles[profile].attributes):
+            return own[key]
+        value = self.report.attributes.get(key)
+        return self.model.attribute(key) if value is None else value

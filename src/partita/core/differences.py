@@ -1,0 +1,78 @@
+"""A whole-list report, checked and compared with what the ledger has, per device and per field."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import replace
+
+from partita.core.attributes import check_attributes, spell
+from partita.core.devices import Device, Node
+from partita.core.errors import Invalid, UnknownModels, suggest
+from partita.core.fleet import Fleet
+from partita.core.inventory import DeviceReport, Foreign, Loaded, check_layouts
+
+_encode = json.Encoder(order="deterministic").encode
+
+
+class Difference(NamedTuple):
+    # Devices that are new or have changed, with their models as digests.
+    changed: list[DeviceReport]
+    gone: list[Device]
+
+
+def compare(fleet: Fleet, node: Node | None, reports: Sequence[DeviceReport]) -> Difference:
+    known = node.devices if node else {}
+    changed: list[DeviceReport] = []
+    ids: set[str] = set()
+    names: set[str] = set()
+    for i, report in enumerate(reports):
+        for field, value, seen in (("id", report.id, ids), ("name", report.name, names)):
+            if value in seen:
+                raise Invalid(f"two devices have the {field} {value!r}", ("devices", i, field))
+            seen.add(value)
+        if report.model not in fleet.models:
+            if report.model not in fleet.newest_models:
+                raise _unknown_models(fleet, reports, i)
+            report = replace(report, model=fleet.newest_models[report.model].digest)
+        if len(report.loaded) > 1 or len(report.foreign) > 1:
+            report = replace(
+                report, loaded=(*sorted(report.loaded, key=_encode),), foreign=(*sorted(report.foreign, key=_encode),)
+            )
+        # As JSON, because Python takes `true` for 1.
+        if report.id not in known or _encode(known[report.id].report) != _encode(report):
+            check_attributes(report.attributes, ("devices", i, "attributes"))
+            check_layouts(fleet.models[report.model], report.layouts or (), ("devices", i, "layouts"))
+            if report.id not in known or next(changed_fields(fleet, known[report.id].report, report), None):
+                changed.append(report)
+    return Difference(changed, [device for device_id, device in known.items() if device_id not in ids])
+
+
+def _unknown_models(fleet: Fleet, reports: Sequence[DeviceReport], first: int) -> UnknownModels:
+    unknown = {r.model: None for r in reports if r.model not in fleet.models and r.model not in fleet.newest_models}
+    name = reports[first].model
+    problem = f"unknown model {name!r}.{suggest(name, fleet.newest_models)}"
+    return UnknownModels(problem, ("devices", first, "model"), list(unknown))
+
+
+def changed_fields(fleet: Fleet, old: DeviceReport, new: DeviceReport) -> Iterator[str]:
+    """Each as `field: old -> new`."""
+    for field in DeviceReport.__struct_fields__:
+        before, after = getattr(old, field), getattr(new, field)
+        if field == "attributes":
+            for key in sorted({*before, *after}):
+                if _encode(before.get(key)) != _encode(after.get(key)):
+                    yield f"{key}: {_spell(before.get(key))} -> {_spell(after.get(key))}"
+        elif before != after:
+            if field == "model":
+                before, after = (f"{fleet.models[digest].name} ({digest})" for digest in (before, after))
+            yield f"{field}: {_spell(before)} -> {_spell(after)}"
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_spell, value))}]"
+    if isinstance(value, Loaded | Foreign):
+        place = value.profile if value.start is None else f"{value.profile} at slot {value.start}"
+        return f"{value.bitstream} in {place}" if isinstance(value, Loaded) else place
+    return spell(value) if isinstance(value, str | int | float | list) else "none"

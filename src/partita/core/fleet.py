@@ -1,0 +1,183 @@
+"""All that the ledger knows, in memory. Its methods keep the index true and note what changed.
+
+They check nothing: the commands in `lifecycle`, `reports`, `sessions` and `catalogue` decide first.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import count
+
+from sortedcontainers import SortedDict
+
+from partita.core.allocator.index import Index
+from partita.core.changes import Changes, Context, Event
+from partita.core.claims import Claim, Grant
+from partita.core.devices import Closed, Device, HoldBack, Node, NodeRecord
+from partita.core.errors import NotFound, suggest
+from partita.core.inventory import NATIVE, DeviceReport
+from partita.core.model import Bitstream, Model
+
+# Comparing a name with every node's would follow the size of the fleet.
+_NEIGHBOURS = 100
+
+
+class Fleet:
+    def __init__(self, ledger_id: str, epoch: str) -> None:
+        self.ledger_id = ledger_id
+        self.epoch = epoch
+        self.models: dict[str, Model] = {}
+        self.newest_models: dict[str, Model] = {}
+        self.bitstreams: dict[str, Bitstream] = {}
+        self.nodes: SortedDict[str, Node] = SortedDict()
+        self.machines: dict[str, Node] = {}
+        self.claims: dict[str, Claim] = {}
+        self.named: SortedDict[tuple[str, str], Claim] = SortedDict()
+        self.held_back: dict[Device, None] = {}
+        self.index = Index(self.bitstreams)
+        self.changes = Changes()
+        self._ordinals = count()
+        # By serial number: the devices that report it, and its unreleased grants on each node.
+        self._cards: dict[str, tuple[Device, ...]] = {}
+        self._card_grants: dict[str, Counter[str]] = {}
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def record(self, context: Context, what: str, why: str, node: str | None = None, device: str | None = None) -> None:
+        self.changes.events.append(Event(context.now, context.who, what, why, node=node, device=device))
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            raise NotFound(self.no_such_node(name))
+        return self.nodes[name]
+
+    def no_such_node(self, name: str) -> str:
+        at = self.nodes.bisect_left(name)
+        return (
+            f"There is no node {name!r}.{suggest(name, self.nodes.islice(max(0, at - _NEIGHBOURS), at + _NEIGHBOURS))}"
+        )
+
+    def claim(self, project: str, name: str) -> Claim:
+        if (project, name) not in self.named:
+            raise NotFound(f"There is no claim {name!r} in the project {project}.")
+        return self.named[project, name]
+
+    def device_of(self, grant: Grant) -> Device | None:
+        return self.nodes[grant.node].devices.get(grant.device_id)
+
+    def put_model(self, model: Model) -> None:
+        self.models[model.digest] = self.newest_models[model.name] = model
+        self.changes.models.append(model)
+
+    def put_bitstream(self, bitstream: Bitstream) -> None:
+        regions = {bitstream.region, self.bitstreams.get(bitstream.name, bitstream).region}
+        self.bitstreams[bitstream.name] = bitstream
+        self.changes.bitstreams.add(bitstream.name)
+        self.refile(self.index.forget_regions(regions))
+
+    def put_node(self, name: str, record: NodeRecord) -> Node:
+        node = self.nodes.get(name)
+        if node is None:
+            node = self.nodes[name] = Node(name, next(self._ordinals), record)
+        if node.record.binding:
+            self.machines.pop(node.record.binding.machine, None)
+        if record.binding:
+            self.machines[record.binding.machine] = node
+        node.record = record
+        self.changes.nodes[name] = node
+        self.refile(node.devices.values())
+        return node
+
+    def set_live(self, node: Node, live: bool) -> None:
+        if node.live != live:
+            node.live = self.changes.liveness[node.name] = live
+            self.refile(node.devices.values())
+
+    def put_device(self, node: Node, report: DeviceReport) -> Device:
+        model = self.models[report.model]
+        device = node.devices.get(report.id)
+        self.changes.devices[node.name, report.id] = None
+        if device is None:
+            device = node.devices[report.id] = Device(node, next(self._ordinals), report, model)
+            device.grants = tuple(grant for grant in node.grants.values() if grant.device_id == report.id)
+        else:
+            self._unlist(device)
+            device.report, device.model = report, model
+        if report.serial is not None:
+            self._cards[report.serial] = (*self._cards.get(report.serial, ()), device)
+        self.index.add(device, self._closed(device))
+        return device
+
+    def drop_device(self, device: Device) -> None:
+        self._unlist(device)
+        self.held_back.pop(device, None)
+        del device.node.devices[device.report.id]
+        self.changes.devices[device.node.name, device.report.id] = None
+
+    def _unlist(self, device: Device) -> None:
+        self.index.remove(device)
+        if (serial := device.report.serial) is not None and (
+            others := tuple(card for card in self._cards.pop(serial) if card is not device)
+        ):
+            self._cards[serial] = others
+
+    def hold_back(self, device: Device, hold: HoldBack | None) -> None:
+        device.held_back = hold
+        if hold:
+            self.held_back[device] = None
+        else:
+            del self.held_back[device]
+        self.changes.devices[device.node.name, device.report.id] = None
+        self.refile([device])
+
+    def put_claim(self, claim: Claim) -> None:
+        self.claims[claim.id] = self.named[claim.project, claim.name] = self.changes.claims[claim.id] = claim
+
+    def drop_claim(self, claim: Claim) -> None:
+        del self.claims[claim.id], self.named[claim.project, claim.name]
+        self.changes.claims[claim.id] = claim
+
+    def hold(self, grants: Iterable[Grant], held: bool = True) -> None:
+        """Take the grants' places, or give them back."""
+        change = 1 if held else -1
+        touched: dict[Device, None] = {}
+        for grant in grants:
+            node = self.nodes[grant.node]
+            if held:
+                node.grants[grant.id] = grant
+                self.changes.wanted.add(node.name)
+            else:
+                del node.grants[grant.id]
+            if device := node.devices.get(grant.device_id):
+                device.grants = (*device.grants, grant) if held else tuple(g for g in device.grants if g is not grant)
+                touched[device] = None
+            if grant.serial is not None:
+                by_node = self._card_grants.pop(grant.serial, Counter()) + Counter({node.name: change})
+                if by_node:
+                    self._card_grants[grant.serial] = by_node
+                touched.update(dict.fromkeys(self._cards.get(grant.serial, ())))
+            self.index.chooser.demand.count(self.models[grant.model], grant.partition, change)
+        self.refile(touched)
+
+    def refile(self, devices: Iterable[Device]) -> None:
+        for device in devices:
+            self.index.file(device, self._closed(device))
+
+    def _closed(self, device: Device) -> Closed | None:
+        report, node = device.report, device.node
+        if not report.managed:
+            return Closed.UNMANAGED
+        if report.pool != NATIVE:
+            return Closed.OTHER_POOL
+        if not node.live:
+            return Closed.SILENT
+        if node.record.epoch != self.epoch:
+            return Closed.UNREPORTED
+        if report.health != "ok":
+            return Closed.FAILED
+        if device.held_back:
+            return Closed.HELD_BACK
+        if report.serial is not None and any(name != node.name for name in self._card_grants.get(report.serial, ())):
+            return Closed.MOVED
+        return None

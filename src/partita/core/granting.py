@@ -1,0 +1,59 @@
+"""From a claim's spec to its grants. Nothing here changes the fleet, so a dry run is the real decision."""
+
+from collections.abc import Callable, Sequence
+
+from partita.core.allocator.refusal import explain
+from partita.core.allocator.search import Placed, check_kinds, place
+from partita.core.claims import Grant
+from partita.core.devices import Node
+from partita.core.errors import NoCapacity
+from partita.core.fleet import Fleet
+from partita.core.model import Use
+from partita.core.requests import ClaimSpec, check_spec
+
+_MOST_NAMED = 5
+
+
+def decide(fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
+    """Raises Invalid, NoCapacity or TooComplex."""
+    check_spec(spec)
+    nodes = scope(fleet, spec)
+    check_kinds(fleet.index, spec, nodes)
+    placed = place(fleet.index, spec, nodes)
+    if placed is None:
+        unknown = [name for name in spec.nodes or () if name not in fleet.nodes]
+        reasons = [fleet.no_such_node(name) for name in unknown[:_MOST_NAMED]]
+        raise NoCapacity(reasons if nodes == [] else reasons + explain(fleet.index, spec, nodes))
+    return placed
+
+
+def scope(fleet: Fleet, spec: ClaimSpec) -> list[Node] | None:
+    """The nodes that the claim may use, or None for all."""
+    if spec.nodes is None:
+        return None
+    return [fleet.nodes[name] for name in dict.fromkeys(spec.nodes) if name in fleet.nodes]
+
+
+def grants_for(placed: Sequence[Placed], claim_id: str, use: Use | None, new_id: Callable[[], str]) -> list[Grant]:
+    supported = [one.device.model.profiles[one.choice.partition.profile].uses for one in placed]
+    # One claim has one consumer: a vGPU that only a VM can use takes the clock beside it along.
+    preferred: Use = use or ("host" if all("host" in uses for uses in supported) else "vm")
+    return [
+        Grant(
+            id=new_id(),
+            claim=claim_id,
+            request=request,
+            node=device.node.name,
+            device_id=device.report.id,
+            device=device.report.name,
+            model=device.model.digest,
+            partition=choice.partition,
+            use=preferred if preferred in uses else uses[0],
+            serial=device.report.serial,
+            instance=choice.instance,
+            function=choice.function,
+            unit=choice.unit,
+            bitstream=choice.bitstream.name if choice.bitstream else None,
+        )
+        for (request, device, choice), uses in zip(placed, supported, strict=True)
+    ]

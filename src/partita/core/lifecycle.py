@@ -1,0 +1,182 @@
+"""The commands that move a claim through its life. Each checks all that it can before it changes anything."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from msgspec import json
+
+from partita.core.allocator.search import Placed, place
+from partita.core.changes import Context, Event
+from partita.core.claims import Claim, Grant, State, check_transition
+from partita.core.devices import HoldBack
+from partita.core.errors import NameTaken, NotFound, TooComplex
+from partita.core.fleet import Fleet
+from partita.core.granting import decide, grants_for, scope
+from partita.core.requests import ClaimSpec
+
+_MOST_LISTED = 8
+
+
+def make_claim(fleet: Fleet, context: Context, project: str, spec: ClaimSpec) -> tuple[Claim, bool]:
+    """The claim, and whether it is new."""
+    if spec.name is not None and (known := fleet.named.get((project, spec.name))):
+        if known.state == "releasing":
+            raise NameTaken(f"The claim {spec.name} is still releasing. Its name is free once it is gone.")
+        # As JSON, because Python takes `true` for 1.
+        if json.encode(known.spec, order="deterministic") != json.encode(spec, order="deterministic"):
+            raise NameTaken(f"The project {project} has a different claim named {spec.name}.")
+        return known, False
+
+    placed = decide(fleet, spec)
+    claim_id = context.new_id()
+    name = spec.name or f"claim-{claim_id[:8]}"
+    while (project, name) in fleet.named:
+        name = f"claim-{context.new_id()[:8]}"
+    grants = grants_for(placed, claim_id, spec.use, context.new_id)
+    claim = Claim(claim_id, project, name, spec, context.who, context.now, "reserved", grants)
+    fleet.put_claim(claim)
+    fleet.hold(grants)
+    _record(fleet, context, claim, "reserved", _listed(grants))
+    return claim, True
+
+
+def release(
+    fleet: Fleet, context: Context, project: str, name: str, claim_id: str | None = None, why: str | None = None
+) -> Claim:
+    claim = fleet.claim(project, name)
+    if claim_id not in (None, claim.id):
+        raise NotFound(f"The claim {name} with the id {claim_id} is gone. The name now belongs to another.")
+    if claim.state != "releasing":
+        _start_releasing(fleet, claim.grants)
+        claim.cause = None
+        _move(fleet, context, claim, "releasing", why or "release was asked for")
+        settle(fleet, context, claim)
+    return claim
+
+
+def cleaned_up(fleet: Fleet, context: Context, grant: Grant) -> None:
+    """The agent has confirmed a release, and only now does the capacity return."""
+    claim = fleet.claims[grant.claim]
+    fleet.hold([grant], held=False)
+    fleet.changes.claims[claim.id] = claim
+    claim.grants = [other for other in claim.grants if other is not grant]
+    claim.abandoned = [other for other in claim.abandoned if other is not grant]
+    if claim.state == "releasing" and not claim.grants and not claim.abandoned:
+        _end(fleet, context, claim, "the agent confirmed the clean-up", grant.node)
+
+
+def settle(fleet: Fleet, context: Context, claim: Claim, why_reserved: str = "") -> None:
+    """Bring the claim's state in line with its grants and their devices."""
+    if claim.id not in fleet.claims or claim.state == "failed":
+        return
+    if claim.state == "releasing":
+        if not claim.grants and not claim.abandoned:
+            _end(fleet, context, claim, "it held nothing", None)
+            return
+        cause = next((f"{grant}: {grant.trouble}" for grant in claim.every_grant() if grant.trouble), None)
+    else:
+        cause = next(filter(None, (_fault(fleet, grant) for grant in claim.grants)), None)
+    is_news, claim.cause = cause != claim.cause, cause
+
+    confirmed = all(grant.confirmed for grant in claim.grants)
+    if cause and claim.state in ("reserved", "ready"):
+        _move(fleet, context, claim, "lost", cause)
+    elif is_news and cause:
+        _record(fleet, context, claim, "lost" if claim.state == "lost" else "release-blocked", cause)
+    elif claim.state == "lost" and not cause:
+        _move(fleet, context, claim, "reserved", "the fault has cleared")
+    elif claim.state == "ready" and not confirmed:
+        _move(fleet, context, claim, "reserved", why_reserved)
+    if claim.state == "reserved" and confirmed:
+        claim.was_ready = True
+        _move(fleet, context, claim, "ready", "the agent confirmed the attach details")
+
+
+def _fault(fleet: Fleet, grant: Grant) -> str | None:
+    device = fleet.device_of(grant)
+    if device is None:
+        return f"{grant.node}/{grant.device} has vanished"
+    if device.report.health != "ok":
+        return f"{grant.node}/{grant.device} has failed" + (f": {device.report.fault}" if device.report.fault else "")
+    return f"{grant}: {grant.trouble}" if grant.trouble else None
+
+
+def place_again(fleet: Fleet, context: Context, claim: Claim, failed: Sequence[Grant], most_attempts: int) -> None:
+    """For a claim that was never ready: abandon the failed grants, and the rest if they cannot be kept."""
+    cause = f"could not build {failed[0]}: {failed[0].trouble}"
+    if claim.state == "lost":
+        _move(fleet, context, claim, "reserved", "a build failed while it was lost")
+    kept = [grant for grant in claim.grants if grant not in failed and not _fault(fleet, grant)]
+    placed: list[Placed] | None = None
+    if claim.attempts < most_attempts:
+        with suppress(TooComplex):
+            if kept:
+                beside = [(device, grant) for grant in kept if (device := fleet.device_of(grant))]
+                if all(grant.model == device.model.digest for device, grant in beside):
+                    placed = place(fleet.index, claim.spec, [fleet.nodes[kept[0].node]], beside)
+            if placed is None:
+                kept = []
+                placed = place(fleet.index, claim.spec, scope(fleet, claim.spec))
+
+    kept = kept if placed else []
+    abandoned = [grant for grant in claim.grants if grant not in kept]
+    _start_releasing(fleet, abandoned)
+    claim.abandoned += abandoned
+    if placed is None:
+        tried = (
+            f"gave up after {claim.attempts} attempts" if claim.attempts >= most_attempts else "no other place has room"
+        )
+        claim.cause = f"{cause}; {tried}"
+        _move(fleet, context, claim, "failed", claim.cause)
+        claim.grants = []
+        return
+    use = claim.spec.use or ("vm" if any(grant.use == "vm" for grant in kept) else None)
+    grants = grants_for(placed, claim.id, use, context.new_id)
+    claim.grants = sorted([*kept, *grants], key=lambda grant: grant.request)
+    claim.attempts += 1
+    claim.cause = None
+    fleet.hold(grants)
+    _record(fleet, context, claim, "placed-again", f"{cause}; now {_listed(grants)}")
+
+
+def hold_back(fleet: Fleet, context: Context, grant: Grant, seconds: float) -> None:
+    if device := fleet.device_of(grant):
+        cause = f"could not build {grant.partition}: {grant.trouble}"
+        fleet.hold_back(device, HoldBack(context.now + seconds, cause))
+        fleet.record(context, "held-back", f"for {seconds:g} s: {cause}", grant.node, device.report.name)
+
+
+def end_hold_backs(fleet: Fleet, context: Context) -> None:
+    for device in list(fleet.held_back):
+        if device.held_back and device.held_back.until <= context.now:
+            fleet.hold_back(device, None)
+            fleet.record(context, "reopened", "its time held back is over", device.node.name, device.report.name)
+
+
+def _start_releasing(fleet: Fleet, grants: Iterable[Grant]) -> None:
+    for grant in grants:
+        grant.releasing, grant.trouble = True, None
+        fleet.changes.wanted.add(grant.node)
+
+
+def _move(fleet: Fleet, context: Context, claim: Claim, to: State, why: str) -> None:
+    check_transition(claim, to)
+    claim.state = to
+    _record(fleet, context, claim, to, why)
+
+
+def _end(fleet: Fleet, context: Context, claim: Claim, why: str, node: str | None) -> None:
+    check_transition(claim, "gone")
+    fleet.drop_claim(claim)
+    _record(fleet, context, claim, "gone", why, node)
+
+
+def _record(fleet: Fleet, context: Context, claim: Claim, what: str, why: str, node: str | None = None) -> None:
+    fleet.changes.claims[claim.id] = claim
+    node = claim.grants[0].node if claim.grants else node
+    fleet.changes.events.append(Event(context.now, context.who, what, why, claim.project, claim.name, claim.id, node))
+
+
+def _listed(grants: Sequence[Grant]) -> str:
+    more = f" and {len(grants) - _MOST_LISTED} more" if len(grants) > _MOST_LISTED else ""
+    return ", ".join(map(str, grants[:_MOST_LISTED])) + more

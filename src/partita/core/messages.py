@@ -1,0 +1,58 @@
+"""What an agent sends. docs/agent.md gives the rules that these messages serve."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from partita.core.claims import Attach
+from partita.core.inventory import DeviceReport
+from partita.core.names import Text, Word
+
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Seen(Struct, frozen=True, forbid_unknown_fields=True):
+    """The newest wanted state that the agent has, and whose it is."""
+
+    ledger: Word
+    epoch: Word
+    number: Number
+
+
+class Join(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    machine: Word
+    boot: Word
+    # The journal's id, how often an agent has started on it, and a random id for this start.
+    agent: Word
+    run: Number
+    session: Word
+    seen: Seen | None = None
+
+
+class Sender(Struct, frozen=True, forbid_unknown_fields=True):
+    session: Word
+    seen: Seen
+    sequence: Number = 0
+
+
+class GrantStatus(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Sent only while it differs from what the wanted state says of the grant.
+
+    `building`: what was ready is no longer there. `trouble`: it cannot be built, or was changed from outside.
+    `blocked`: it cannot be removed yet.
+    """
+
+    grant: Word
+    status: Literal["building", "ready", "trouble", "blocked", "released"]
+    attach: Attach | None = None
+    handle: Text | None = None
+    cause: Text | None = None
+
+
+class Report(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A node's whole device list. Without `sender` it comes from a script, for a node that has no agent."""
+
+    devices: Annotated[tuple[DeviceReport, ...], Meta(max_length=1024)]
+    grants: tuple[GrantStatus, ...] = ()
+    sender: Sender | None = None
+    digest: Word | None = None

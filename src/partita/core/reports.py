@@ -1,0 +1,141 @@
+"""Applying an agent's report: its devices first, and then what it says of each grant."""
+
+from typing import NamedTuple
+
+from partita.core.changes import Context
+from partita.core.claims import Claim, Grant
+from partita.core.devices import Node
+from partita.core.differences import Difference, changed_fields, compare
+from partita.core.errors import Invalid
+from partita.core.fleet import Fleet
+from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
+from partita.core.messages import GrantStatus, Report
+from partita.core.sessions import check_sender, is_ahead, mark_reported, new_epoch
+
+
+class Retries(NamedTuple):
+    """What follows a failed build."""
+
+    most_attempts: int = 3
+    hold_back_seconds: float = 60
+
+
+def is_news(fleet: Fleet, name: str, report: Report, revision: int) -> bool:
+    """False if applying the report would change nothing, so that it needs no transaction."""
+    node = check_sender(fleet, name, report.sender)
+    difference = _checked(fleet, node, report)
+    if node is None or (report.sender and is_ahead(fleet, report.sender.seen, revision)):
+        return True
+    if _is_outdated(fleet, node, report):
+        return False
+    return bool(node.record.epoch != fleet.epoch or difference.changed or difference.gone or report.grants)
+
+
+def note_sequence(node: Node, report: Report) -> bool:
+    """False if a newer report has been seen."""
+    if report.sender is None:
+        return True
+    node.record.sequence = max(node.record.sequence, report.sender.sequence)
+    return node.record.sequence == report.sender.sequence
+
+
+def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revision: int, retries: Retries) -> Node:
+    node = check_sender(fleet, name, report.sender)
+    difference = _checked(fleet, node, report)
+    if report.sender and is_ahead(fleet, seen := report.sender.seen, revision):
+        new_epoch(fleet, context, f"the agent of {name} has seen revision {seen.number}, and this is {revision}")
+    if node and _is_outdated(fleet, node, report):
+        return node
+
+    if node is None:
+        fleet.record(context, "node-added", "its first report", name)
+    node = mark_reported(fleet, name)
+    note_sequence(node, report)
+    touched = _apply_devices(fleet, context, node, difference)
+    # Before any claim is placed again, so that this node's other devices can take it.
+    fleet.set_live(node, True)
+    failed: dict[str, list[Grant]] = {}
+    for status in report.grants:
+        grant = node.grants.get(status.grant)
+        if grant is None:
+            continue
+        claim = fleet.claims[grant.claim]
+        if _apply_status(fleet, context, node, grant, status):
+            touched[claim.id] = claim
+            if status.status == "trouble" and not grant.releasing and not claim.was_ready:
+                failed.setdefault(claim.id, []).append(grant)
+                hold_back(fleet, context, grant, retries.hold_back_seconds)
+
+    for claim in touched.values():
+        fleet.changes.claims[claim.id] = claim
+        if claim.id in failed:
+            place_again(fleet, context, claim, failed[claim.id], retries.most_attempts)
+        settle(fleet, context, claim, "its partition has to be built again")
+    if touched or difference.changed or difference.gone:
+        fleet.changes.nodes[name] = node
+    return node
+
+
+def _checked(fleet: Fleet, node: Node | None, report: Report) -> Difference:
+    if report.grants and report.sender is None:
+        raise Invalid("only the node's agent may speak of grants, so `sender` is needed", ("grants",))
+    for i, status in enumerate(report.grants):
+        if status.status == "ready" and not (status.handle and status.attach and "type" in status.attach):
+            raise Invalid("`ready` needs a `handle`, and an `attach` with a `type`", ("grants", i))
+    return compare(fleet, node, report.devices)
+
+
+def _is_outdated(fleet: Fleet, node: Node, report: Report) -> bool:
+    """What is foreign was judged against a wanted state, so one from another epoch makes the report worthless."""
+    sender = report.sender
+    return sender is not None and (sender.sequence < node.record.sequence or sender.seen.epoch != fleet.epoch)
+
+
+def _apply_devices(fleet: Fleet, context: Context, node: Node, difference: Difference) -> dict[str, Claim]:
+    """Returns the claims on the devices that changed."""
+    affected: list[tuple[Grant, bool]] = []
+    for device in difference.gone:
+        fleet.drop_device(device)
+        fleet.record(context, "device-removed", "the report leaves it out", node.name, device.report.name)
+        affected += [(grant, True) for grant in device.grants]
+    for report in difference.changed:
+        if known := node.devices.get(report.id):
+            what, why = "device-changed", "; ".join(changed_fields(fleet, known.report, report))
+        else:
+            what, why = "device-added", f"{fleet.models[report.model].name} with the id {report.id}"
+        fleet.record(context, what, why, node.name, report.name)
+        affected += [(grant, report.health != "ok") for grant in fleet.put_device(node, report).grants]
+
+    touched = {}
+    for grant, is_down in affected:
+        claim = fleet.claims[grant.claim]
+        if is_down:
+            grant.confirmed = False
+        if is_down or claim.state == "lost":
+            touched[claim.id] = claim
+    return touched
+
+
+def _apply_status(fleet: Fleet, context: Context, node: Node, grant: Grant, status: GrantStatus) -> bool:
+    """False if it changes nothing."""
+    device = node.devices.get(grant.device_id)
+    before = (grant.confirmed, grant.attach, grant.handle, grant.trouble)
+    if status.status == "released":
+        if grant.releasing:
+            cleaned_up(fleet, context, grant)
+        return grant.releasing
+    if status.status == "blocked":
+        if grant.releasing:
+            grant.trouble = status.cause or "no cause was given"
+    elif grant.releasing or device is None or device.report.health != "ok":
+        # It was sent before the agent knew of the release, or the device's own fault says more.
+        return False
+    elif status.status == "ready":
+        grant.confirmed, grant.attach, grant.handle, grant.trouble = True, status.attach, status.handle, None
+        grant.boot = node.record.binding.boot if node.record.binding else None
+    else:
+        grant.confirmed = False
+        grant.trouble = (status.cause or "no cause was given") if status.status == "trouble" else None
+    if device and grant.trouble != before[-1]:
+        fleet.refile([device])
+    return before != (grant.confirmed, grant.attach, grant.handle, grant.trouble)

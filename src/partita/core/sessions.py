@@ -1,0 +1,85 @@
+"""Who speaks for a node: one machine and one running agent, under one ledger and epoch."""
+
+from msgspec.structs import replace
+
+from partita.core.changes import Context
+from partita.core.devices import Binding, Node, NodeRecord
+from partita.core.errors import NodeTaken, NotJoined, OtherLedger
+from partita.core.fleet import Fleet
+from partita.core.lifecycle import settle
+from partita.core.messages import Join, Seen, Sender
+
+
+def join(fleet: Fleet, context: Context, name: str, message: Join, revision: int) -> Node:
+    if message.seen:
+        _check_ledger(fleet, message.seen)
+    node = fleet.nodes.get(name)
+    old = node.record.binding if node else None
+    new = Binding(message.machine, message.boot, message.agent, message.run, message.session)
+    if (other := fleet.machines.get(new.machine)) and other is not node:
+        raise NodeTaken(f"This machine is already the node {other.name}, so it cannot also be {name}.")
+    if node and old and old != new:
+        if old.machine != new.machine:
+            raise NodeTaken(f"The node {name} is another machine, with the id {old.machine}. Choose another name.")
+        # Only one agent runs on a journal at a time, so a later run on it proves that the earlier has ended.
+        if node.live and not (old.agent == new.agent and old.run < new.run):
+            raise NodeTaken(f"Another agent speaks for the node {name}. This one can join once that one is silent.")
+
+    if message.seen and is_ahead(fleet, message.seen, revision):
+        new_epoch(
+            fleet, context, f"the agent of {name} has seen revision {message.seen.number}, and this is {revision}"
+        )
+    if node and old == new:
+        return node
+    carries_on = old is not None and (old.boot, old.agent) == (new.boot, new.agent)
+    carries_on = carries_on and message.seen is not None and message.seen.epoch == fleet.epoch
+    node = fleet.put_node(name, NodeRecord(new, node.record.epoch if node and carries_on else None))
+    rebooted = old is not None and old.boot != new.boot
+    fleet.record(context, "joined", "the node has rebooted" if rebooted else "its agent has started", name)
+    stale = [grant for grant in node.grants.values() if grant.confirmed and grant.boot != new.boot]
+    for grant in stale:
+        grant.confirmed = False
+    for claim_id in dict.fromkeys(grant.claim for grant in stale):
+        fleet.changes.claims[claim_id] = fleet.claims[claim_id]
+        settle(fleet, context, fleet.claims[claim_id], "the node has rebooted")
+    return node
+
+
+def check_sender(fleet: Fleet, name: str, sender: Sender | None) -> Node | None:
+    """The node, if the ledger has it. Only a report without a sender may be the first word of it."""
+    node = fleet.nodes.get(name)
+    binding = node.record.binding if node else None
+    if sender is None:
+        if node and binding and node.live:
+            raise NodeTaken(f"An agent speaks for the node {name}, so nobody else may report it.")
+        return node
+    _check_ledger(fleet, sender.seen)
+    if binding is None or binding.session != sender.session:
+        raise NotJoined(f"This agent is not the one that last joined as the node {name}.")
+    return node
+
+
+def _check_ledger(fleet: Fleet, seen: Seen) -> None:
+    if seen.ledger != fleet.ledger_id:
+        raise OtherLedger(f"This agent belongs to the ledger {seen.ledger}, and the server's is {fleet.ledger_id}.")
+
+
+def is_ahead(fleet: Fleet, seen: Seen, revision: int) -> bool:
+    """An agent that has seen more than the store holds shows that the store was put back."""
+    return seen.epoch == fleet.epoch and seen.number > revision
+
+
+def new_epoch(fleet: Fleet, context: Context, why: str) -> None:
+    """No node takes claims until it has reported all that it holds."""
+    fleet.epoch = context.new_id()
+    fleet.record(context, "new-epoch", why)
+    for node in fleet.nodes.values():
+        fleet.refile(node.devices.values())
+        fleet.changes.wanted.add(node.name)
+
+
+def mark_reported(fleet: Fleet, name: str) -> Node:
+    node = fleet.nodes.get(name)
+    if node and node.record.epoch == fleet.epoch:
+        return node
+    return fleet.put_node(name, replace(node.record if node else NodeRecord(), epoch=fleet.epoch))
