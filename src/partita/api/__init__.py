@@ -1,0 +1,1 @@
+"""What goes over the wire. Bodies that the server takes are the core's own strict types; replies are here."""

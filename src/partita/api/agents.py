@@ -1,0 +1,52 @@
+"""The agent's poll, and the wanted state that the server answers with."""
+
+from msgspec import Struct
+
+from partita.core.claims import Attach
+from partita.core.messages import Sender
+from partita.core.model import Partition, Use
+from partita.core.names import Word
+
+
+class Poll(Struct, frozen=True, forbid_unknown_fields=True):
+    sender: Sender
+    # Of the device list in the agent's last report.
+    digest: Word | None = None
+
+
+class Order(Struct, frozen=True, omit_defaults=True):
+    """What to build for one grant. It never changes."""
+
+    grant: str
+    device: str
+    partition: Partition
+    use: Use
+    instance: int = 0
+    function: str | None = None
+    unit: int | None = None
+    bitstream: str | None = None
+
+
+class WantedGrant(Struct, frozen=True, omit_defaults=True):
+    """An order, and what the ledger has heard of it."""
+
+    order: Order
+    releasing: bool = False
+    confirmed: bool = False
+    attach: Attach | None = None
+    handle: str | None = None
+    boot: str | None = None
+    trouble: str | None = None
+
+
+class Wanted(Struct, frozen=True, omit_defaults=True):
+    """All of a node's grants. `grants` is left out when they are as the agent last saw them."""
+
+    ledger: str
+    epoch: str
+    number: int
+    grants: tuple[WantedGrant, ...] | None = None
+    # The server asks for a whole report.
+    report: bool = False
+    # The longest that it holds a poll.
+    period: float = 20

@@ -1,0 +1,186 @@
+"""Replies to users. States and codes are plain strings and unknown fields are ignored, so that both can grow."""
+
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+T = TypeVar("T")
+
+
+class Error(Struct, omit_defaults=True):
+    code: str
+    message: str
+    # With `no_capacity`: why, as sentences.
+    reasons: list[str] | None = None
+    # With `invalid`, for a report: the models to send before trying again.
+    unknown_models: list[str] | None = None
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class Health(Struct):
+    status: str
+
+
+class Status(Struct):
+    revision: int
+    ledger: str
+    epoch: str
+    version: str
+
+
+class Grant(Struct, kw_only=True):
+    id: str
+    request: int
+    node: str
+    device: str
+    device_id: str
+    profile: str
+    start: int | None
+    # In slots; 0 without a position.
+    size: int
+    # Tells apart the regions of a profile without positions.
+    instance: int
+    function: str | None
+    unit: int | None
+    bitstream: str | None
+    use: str = field(name="for")
+    attach: dict[str, Any] | None
+
+
+class Claim(Struct, kw_only=True):
+    id: str
+    name: str
+    project: str
+    state: str
+    # Why it is lost, has failed, or cannot finish releasing.
+    cause: str | None
+    node: str | None
+    owner: str
+    created: float
+    attempts: int
+    labels: dict[str, str]
+    # The body that made it.
+    spec: dict[str, Any]
+    grants: list[Grant]
+    # Grants of failed attempts whose clean-up is not confirmed yet.
+    abandoned: list[Grant]
+
+
+class Explanation(Struct):
+    """A dry run: where the claim would go now, or why nowhere."""
+
+    fits: bool
+    node: str | None
+    grants: list[Grant]
+    reasons: list[str]
+
+
+class Availability(Struct):
+    profiles: dict[str, int]
+    functions: dict[str, int]
+
+
+class Accelerator(Struct):
+    node: str
+    device: str
+    function: str
+    free: int
+    loaded: int
+
+
+class Holding(Struct, kw_only=True):
+    """Something on a device. `state` is its claim's, or `loaded` (an unclaimed region) or `foreign`."""
+
+    state: str
+    profile: str
+    start: int | None
+    size: int
+    instance: int
+    bitstream: str | None = None
+    function: str | None = None
+    unit: int | None = None
+    project: str | None = None
+    claim: str | None = None
+
+
+class Device(Struct, kw_only=True):
+    node: str
+    id: str
+    name: str
+    kind: str
+    model: str
+    model_digest: str
+    slots: int
+    attributes: dict[str, Any]
+    serial: str | None
+    health: str
+    fault: str | None
+    managed: bool
+    pool: str
+    programming: str
+    layouts: list[str]
+    layout: str | None
+    # Why it takes no new claims, completing "The device ...".
+    closed: str | None
+    holdings: list[Holding]
+    available: Availability
+
+
+class Node(Struct, kw_only=True):
+    name: str
+    live: bool
+    # Whether it has reported all that it holds in the present epoch.
+    reported: bool
+    machine: str | None
+    # How many of each model, by name.
+    models: dict[str, int]
+    devices: int
+    idle_devices: int
+    claims: int
+
+
+class Profile(Struct, kw_only=True):
+    layout: str
+    size: int
+    starts: list[int]
+    max: int
+    consumes: dict[str, int]
+    region: str | None
+    uses: list[str] = field(name="for")
+    attributes: dict[str, Any]
+
+
+class Model(Struct, kw_only=True):
+    digest: str
+    name: str
+    kind: str
+    attributes: dict[str, Any]
+    slots: int
+    counters: dict[str, int]
+    profiles: dict[str, Profile]
+    # How many devices in the fleet are of this model.
+    devices: int
+
+
+class Bitstream(Struct):
+    name: str
+    region: str
+    functions: dict[str, int]
+
+
+class Event(Struct, kw_only=True):
+    id: int
+    revision: int
+    time: float
+    who: str
+    what: str
+    why: str
+    project: str | None
+    claim: str | None
+    claim_id: str | None
+    node: str | None
+    device: str | None

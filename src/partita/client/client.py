@@ -1,0 +1,189 @@
+"""The client for users' programs."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from partita.api.replies import (
+    Accelerator,
+    Availability,
+    Bitstream,
+    Claim,
+    Device,
+    Event,
+    Explanation,
+    Model,
+    Node,
+    Page,
+    Status,
+)
+from partita.client.connection import find
+from partita.client.errors import decoded, unreachable
+from partita.core.model import Use
+from partita.core.requests import ClaimSpec, Policy, Request
+
+T = TypeVar("T")
+Query = Mapping[str, str | float | Sequence[str] | None]
+
+_PAGE = 500
+
+
+class Client:
+    """One server, over kept connections. It may be shared between threads."""
+
+    def __init__(
+        self, server: str | None = None, token: str | None = None, *, project: str | None = None, timeout: float = 30
+    ) -> None:
+        connection = find(server, token)
+        self.server = connection.server
+        self.project = project
+        self._timeout = timeout
+        self._http = httpx.Client(base_url=connection.server, headers=connection.headers, trust_env=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def claim(
+        self,
+        *requests: Request | str,
+        name: str | None = None,
+        nodes: Sequence[str] | None = None,
+        same: Sequence[str] = (),
+        distinct: Sequence[str] = (),
+        policy: Policy = "pack",
+        use: Use | None = None,
+        labels: Mapping[str, str] | None = None,
+        wait: float = 60,
+    ) -> Claim:
+        """Claim the requests together; a string is a profile. Raises NoCapacity if there is no room.
+
+        Returns once the claim is no longer `reserved`, or after `wait` seconds: look at its `state`.
+        """
+        name = name or f"claim-{uuid.uuid4().hex[:12]}"
+        spec = _spec(requests, name, nodes, same, distinct, policy, use, labels)
+        return decoded(self._send("POST", "/v1/claims", {"project": self.project}, spec, wait), Claim)
+
+    def explain(
+        self,
+        *requests: Request | str,
+        nodes: Sequence[str] | None = None,
+        same: Sequence[str] = (),
+        distinct: Sequence[str] = (),
+        policy: Policy = "pack",
+        use: Use | None = None,
+    ) -> Explanation:
+        """A dry run of `claim`."""
+        spec = _spec(requests, None, nodes, same, distinct, policy, use, None)
+        return decoded(self._send("POST", "/v1/explain", {}, spec), Explanation)
+
+    def get(self, name: str, *, wait: float = 0) -> Claim:
+        return decoded(self._send("GET", _path("claims", name), {"project": self.project}, wait=wait), Claim)
+
+    def release(self, claim: Claim | str, *, wait: float = 60, why: str | None = None) -> Claim | None:
+        """None once the capacity is back, or the claim if it is still releasing after `wait` seconds.
+
+        Given a Claim, this releases that one and never a later one of its name.
+        """
+        name, query = claim, {"project": self.project, "why": why}
+        if isinstance(name, Claim):
+            name, query = name.name, query | {"project": name.project, "id": name.id}
+        response = self._send("DELETE", _path("claims", name), query, wait=wait)
+        return None if response.status_code == httpx.codes.NO_CONTENT else decoded(response, Claim)
+
+    def claims(
+        self,
+        *,
+        state: str | None = None,
+        node: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        all_projects: bool = False,
+    ) -> Iterator[Claim]:
+        query = {
+            "project": "*" if all_projects else self.project,
+            "state": state,
+            "node": node,
+            "label": [f"{key}={value}" for key, value in (labels or {}).items()],
+        }
+        return self._pages("/v1/claims", query, Page[Claim])
+
+    def nodes(self) -> Iterator[Node]:
+        return self._pages("/v1/nodes", {}, Page[Node])
+
+    def devices(self, *, node: str | None = None, kind: str | None = None) -> Iterator[Device]:
+        return self._pages("/v1/devices", {"node": node, "kind": kind}, Page[Device])
+
+    def models(self) -> Iterator[Model]:
+        return self._pages("/v1/models", {}, Page[Model])
+
+    def bitstreams(self) -> Iterator[Bitstream]:
+        return self._pages("/v1/bitstreams", {}, Page[Bitstream])
+
+    def availability(self, node: str | None = None) -> Availability:
+        return decoded(self._send("GET", "/v1/availability", {"node": node}), Availability)
+
+    def accelerators(self, *, hosts: Sequence[str] = (), functions: Sequence[str] = ()) -> Iterator[Accelerator]:
+        query = {"hosts": ",".join(hosts) or None, "function": ",".join(functions) or None}
+        return self._pages("/v1/accelerators", query, Page[Accelerator])
+
+    def history(
+        self, *, claim: str | None = None, node: str | None = None, newest_first: bool = False
+    ) -> Iterator[Event]:
+        query = {"project": self.project, "claim": claim, "node": node, "order": "newest" if newest_first else None}
+        return self._pages("/v1/history", query, Page[Event])
+
+    def status(self) -> Status:
+        return decoded(self._send("GET", "/v1/status", {}), Status)
+
+    def _pages(self, path: str, query: Query, page_type: type[Page[T]]) -> Iterator[T]:
+        after = None
+        while True:
+            page = decoded(self._send("GET", path, {**query, "limit": _PAGE, "after": after}), page_type)
+            yield from page.items
+            if (after := page.next) is None:
+                return
+
+    def _send(self, method: str, path: str, query: Query, body: object = None, wait: float = 0) -> httpx.Response:
+        params: dict[str, Any] = {key: v for key, v in {**query, "wait": wait or None}.items() if v is not None}
+        content = None if body is None else msgspec.json.encode(body)
+        try:
+            return self._http.request(
+                method, path, params=params, content=content, timeout=self._timeout + max(wait, 0)
+            )
+        except httpx.RequestError as error:
+            raise unreachable(self.server, error) from error
+
+
+def _path(collection: str, name: str) -> str:
+    # Dots too: a name such as `..` must reach the server as a name.
+    return f"/v1/{collection}/{quote(name, safe='').replace('.', '%2E')}"
+
+
+def _spec(
+    requests: Sequence[Request | str],
+    name: str | None,
+    nodes: Sequence[str] | None,
+    same: Sequence[str],
+    distinct: Sequence[str],
+    policy: Policy,
+    use: Use | None,
+    labels: Mapping[str, str] | None,
+) -> ClaimSpec:
+    asked = tuple(Request(request) if isinstance(request, str) else request for request in requests)
+    on = None if nodes is None else _words(nodes)
+    return ClaimSpec(asked, name, on, _words(same), _words(distinct), policy, use, dict(labels or {}))
+
+
+def _words(words: Sequence[str]) -> tuple[str, ...]:
+    """A string is a sequence too, and means one word, not its letters."""
+    return (words,) if isinstance(words, str) else tuple(words)

@@ -1,0 +1,87 @@
+"""One hierarchy of errors, and the one place where a reply becomes one."""
+
+from typing import TypeVar
+
+import httpx
+import msgspec
+
+from partita.api.replies import Error
+
+T = TypeVar("T")
+
+
+class PartitaError(Exception):
+    """Anything that a call to the server can end in."""
+
+
+class Unreachable(PartitaError):
+    """No answer came. A write may still have happened, so repeat a claim under the same name."""
+
+
+class Refused(PartitaError):
+    """The server's answer was an error. `code` may be one that this version does not know."""
+
+    def __init__(self, status: int, error: Error) -> None:
+        super().__init__(error.message)
+        self.status = status
+        self.code = error.code
+        self.reasons = error.reasons or []
+        self.unknown_models = error.unknown_models or []
+
+
+class Invalid(Refused):
+    pass
+
+
+class Unauthorized(Refused):
+    pass
+
+
+class NotFound(Refused):
+    pass
+
+
+class NameTaken(Refused):
+    pass
+
+
+class NoCapacity(Refused):
+    """There is no room now. `reasons` says why."""
+
+    def __str__(self) -> str:
+        return " ".join([super().__str__(), *self.reasons])
+
+
+class TooComplex(Refused):
+    pass
+
+
+_BY_CODE: dict[str, type[Refused]] = {
+    "invalid": Invalid,
+    "unauthorized": Unauthorized,
+    "not_found": NotFound,
+    "name_taken": NameTaken,
+    "no_capacity": NoCapacity,
+    "too_complex": TooComplex,
+}
+
+
+def refused(status: int, error: Error) -> Refused:
+    return _BY_CODE.get(error.code, Refused)(status, error)
+
+
+def unreachable(server: str, error: Exception) -> Unreachable:
+    cause = "no answer in time" if isinstance(error, httpx.TimeoutException) else str(error) or type(error).__name__
+    return Unreachable(f"cannot reach the server at {server}: {cause}")
+
+
+def decoded(response: httpx.Response, reply: type[T]) -> T:
+    try:
+        if not response.is_success:
+            raise refused(response.status_code, msgspec.json.decode(response.content, type=Error))
+        return msgspec.json.decode(response.content, type=reply)
+    except msgspec.DecodeError:
+        url = response.request.url
+        raise Unreachable(
+            f"{url.scheme}://{url.netloc.decode()} answered HTTP {response.status_code}, but not as Partita does"
+        ) from None
