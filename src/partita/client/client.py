@@ -95,9 +95,10 @@ class Client:
 
         Given a Claim, this releases that one and never a later one of its name.
         """
-        name, query = claim, {"project": self.project, "why": why}
-        if isinstance(name, Claim):
-            name, query = name.name, query | {"project": name.project, "id": name.id}
+        name, project, claim_id = (
+            (claim, self.project, None) if isinstance(claim, str) else (claim.name, claim.project, claim.id)
+        )
+        query = {"project": project, "id": claim_id, "why": why}
         response = self._send("DELETE", _path("claims", name), query, wait=wait)
         return None if response.status_code == httpx.codes.NO_CONTENT else decoded(response, Claim)
 

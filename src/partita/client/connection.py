@@ -75,7 +75,7 @@ def announced(connection: Connection) -> Iterator[None]:
     list(_running())  # clears away the notes of servers that were killed
     path = folder / f"{os.getpid()}.json"
     draft = path.with_suffix(".new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0) as file:
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0) as file:
         flock(file, LOCK_EX)
         file.write(msgspec.json.encode(connection))
         draft.replace(path)
