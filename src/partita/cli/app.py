@@ -1,0 +1,100 @@
+"""The table of commands, and the one place where an error becomes a message and an exit code."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from partita.cli.failure import Exit, Failure, NoRoom, Usage
+from partita.cli.terminal import plain
+from partita.client import NoCapacity, PartitaError, Unauthorized, Unreachable
+from partita.core.errors import Rejected
+from partita.formats.documents import FileError
+
+# By group: each command's name, its module, and its line in the overview.
+_COMMANDS = {
+    "Claims": (
+        ("claim", "claiming", "Claim part of an accelerator."),
+        ("release", "claiming", "Give claims back."),
+        ("explain", "claiming", "Say where a claim would go, or why nowhere."),
+        ("claims", "listing", "List claims, or show one in full."),
+        ("history", "listing", "Say who did what, when and why."),
+    ),
+    "The fleet": (
+        ("available", "fleet", "Count what could be claimed now."),
+        ("devices", "fleet", "Draw each card, and who holds which part of it."),
+        ("nodes", "fleet", "List the nodes."),
+        ("models", "fleet", "List the kinds of device, or show one's profiles."),
+    ),
+    "Running Partita": (
+        ("demo", "demo", "Run a server and agents on simulated hardware."),
+        ("serve", "serve", "Run the server."),
+        ("agent", "agent", "Run a node's agent."),
+        ("discover", "agent", "List this machine's devices, and change nothing."),
+        ("replay", "replay", "Run a trace through the allocator, with no server."),
+    ),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        try:
+            _app(words[0] if words else "")(words)
+        finally:
+            sys.stdout.flush()
+    except (CycloptsError, Usage) as error:
+        known = {name for commands in _COMMANDS.values() for name, _, _ in commands}
+        command = f"{words[0]} " if words[0] in known else ""
+        return _end(Exit.USAGE, f"{_sentence(error)} See `partita {command}--help`.")
+    except (NoCapacity, NoRoom) as error:
+        return _end(Exit.NO_ROOM, error.args[0], error.reasons)
+    except Unreachable as error:
+        advice = "Start `partita demo` or `partita serve`, or set PARTITA_SERVER to a running server's address."
+        return _end(Exit.ERROR, f"{_sentence(error)} {advice}")
+    except Unauthorized as error:
+        advice = "" if "PARTITA_TOKEN" in str(error) else " Set PARTITA_TOKEN to a token of this server."
+        return _end(Exit.ERROR, f"{_sentence(error)}{advice}")
+    except Failure as error:
+        return _end(error.code, str(error))
+    except (PartitaError, FileError, Rejected) as error:
+        return _end(Exit.ERROR, str(error))
+    except KeyboardInterrupt as error:
+        return _end(Exit.ERROR, " ".join(["interrupted.", *getattr(error, "__notes__", ())]))
+    except BrokenPipeError:
+        # Or Python's own last flush would complain too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _end(Exit.ERROR, "the output was closed before all was written")
+    return Exit.OK
+
+
+def _app(invoked: str) -> App:
+    app = App(
+        name="partita",
+        help="Hands out parts of accelerators. To try it: `partita demo`, and then `partita claim 3g.20gb`.",
+        version=lambda: version("partita"),
+        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for rank, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=rank)
+        for place, (name, module, summary) in enumerate(commands):
+            # A summary spares the overview an import, but would replace the docstring on the command's own page.
+            overview = None if name == invoked else summary
+            app.command(f"partita.cli.{module}:{name}", name=name, group=group, sort_key=place, help=overview)
+    return app
+
+
+def _sentence(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def _end(code: Exit, message: str, reasons: Sequence[str] = ()) -> Exit:
+    print(f"partita: {plain(message)}", *(f"  {plain(reason)}" for reason in reasons), sep="\n", file=sys.stderr)
+    return code

@@ -1,0 +1,39 @@
+"""How a command ends badly. Only `main` prints these."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    NO_ROOM = 3
+    UNFINISHED = 4
+
+
+class Failure(Exception):
+    """A one-line message for the user."""
+
+    code = Exit.ERROR
+
+
+class Usage(Failure):
+    """The command line itself is wrong."""
+
+    code = Exit.USAGE
+
+
+class NoRoom(Failure):
+    """A dry run found no room."""
+
+    code = Exit.NO_ROOM
+
+    def __init__(self, reasons: list[str]) -> None:
+        super().__init__("There is no room for this claim now.")
+        self.reasons = reasons
+
+
+class Unfinished(Failure):
+    """A claim failed, or was not ready or not released in the time allowed."""
+
+    code = Exit.UNFINISHED
