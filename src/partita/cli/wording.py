@@ -26,12 +26,12 @@ def ranges(numbers: Iterable[int]) -> str:
 
 
 def pairs(values: Mapping[str, object]) -> str:
-    return " ".join(f"{key}={_value(value)}" for key, value in values.items())
+    return " ".join(f"{key}={spelt(value)}" for key, value in values.items())
 
 
-def _value(value: object) -> str:
+def spelt(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(map(_value, value))
+        return ",".join(map(spelt, value))
     return spell(value) if isinstance(value, str | int | float) else str(value)
 
 

@@ -1,0 +1,179 @@
+"""`partita claim`, `explain` and `release`."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from partita.cli.asking import ASKING, Asking, spec_from
+from partita.cli.failure import NoRoom, Unfinished, Usage
+from partita.cli.grants import grant_lines
+from partita.cli.options import COMMON, IN_PROJECT, Common, Flag, InProject, Labels, Name, Seconds, connected
+from partita.cli.terminal import line, show, show_json
+from partita.client import Claim, Client, NotFound
+from partita.core.requests import ClaimSpec
+
+Profile = Annotated[str, Parameter(name="PROFILE[:COUNT]")]
+
+
+def claim(
+    *profiles: Profile,
+    name: Name = None,
+    label: Labels = (),
+    wait: Seconds = 60,
+    dry_run: Flag = False,
+    asking: Asking = ASKING,
+    options: InProject = IN_PROJECT,
+) -> None:
+    """Claim parts of accelerators, together on one node or not at all.
+
+    ```
+    partita claim 3g.20gb
+    partita claim 1g.5gb:2 --distinct device --name serving
+    partita claim --function crypto
+    partita claim --where kind=gpu --where 'memory>=9Gi'
+    ```
+
+    Exits with 3 if there is no room, and with 4 if the claim failed or is not ready in time.
+
+    Parameters
+    ----------
+    profiles
+        Profiles, as `partita available` lists them.
+    name
+        The claim's name. Repeating a claim under its name is safe. By default one is made up.
+    label
+        A label to find it by. Repeat for more.
+    wait
+        How long to wait until it is ready. With 0, return as soon as it is reserved.
+    dry_run
+        Claim nothing, and say where it would go.
+    """
+    with connected(options) as client:
+        spec = spec_from(profiles, asking, name, label)
+        if dry_run:
+            _explain(client, spec, options)
+            return
+        made = client.claim(
+            *spec.requests,
+            name=spec.name,
+            nodes=spec.nodes,
+            same=spec.same,
+            distinct=spec.distinct,
+            policy=spec.policy,
+            use=spec.use,
+            labels=spec.labels,
+            wait=0,
+        )
+        undo = _command("release", made.name, options)
+        # The wait is a call of its own, so that a user who interrupts it learns what they now hold.
+        if wait and made.state == "reserved":
+            with _if_interrupted(f"The claim {made.name} keeps its place. Release it with: {undo}"):
+                made = client.get(made.name, wait=wait)
+    if options.json:
+        show_json(made)
+    else:
+        heading = f"Claim {made.name} is {made.state}" + (f" on {made.node}." if made.node else ".")
+        show(line(heading, "bold"), *grant_lines(made.grants), f"Release it with: {undo}")
+    if made.state == "reserved" and wait:
+        look = _command("claims", made.name, options)
+        raise Unfinished(f"{made.name} is not ready after {wait:g} s, and keeps its place. Follow it with: {look}")
+    if made.state not in ("ready", "reserved"):
+        raise Unfinished(_stuck(made, "has failed" if made.state == "failed" else f"is {made.state}"))
+
+
+def explain(*profiles: Profile, asking: Asking = ASKING, options: Common = COMMON) -> None:
+    """Say where a claim would go now, or why nowhere. Nothing is claimed.
+
+    Exits with 3 if there is no room.
+
+    Parameters
+    ----------
+    profiles
+        Profiles, as for `partita claim`.
+    """
+    with connected(options) as client:
+        _explain(client, spec_from(profiles, asking), options)
+
+
+def release(
+    *names: str,
+    why: Annotated[str | None, Parameter(metavar="TEXT")] = None,
+    wait: Seconds = 60,
+    options: InProject = IN_PROJECT,
+) -> None:
+    """Give claims back. If one of the names is unknown, none is released.
+
+    Exits with 4 if the capacity is not back in time.
+
+    Parameters
+    ----------
+    names
+        The claims' names.
+    why
+        A reason, for the history.
+    wait
+        How long to wait for the agents' clean-up, in all. With 0, return as soon as it is asked for.
+    """
+    if not names or not all(names):
+        raise Usage("name the claims to release; `partita claims` lists them")
+    deadline = time.monotonic() + wait
+    with connected(options) as client:
+        found = [client.get(name) for name in dict.fromkeys(names)]
+        # All are asked for before any is waited on, so that one slow node holds up no other.
+        pending = _release_each(client, found, why, deadline=0)
+        if wait:
+            with _if_interrupted("The release goes on."):
+                pending = _release_each(client, pending, why, deadline)
+    slow = {one.name for one in pending}
+    if options.json:
+        show_json({"released": [one.name for one in found if one.name not in slow], "releasing": pending})
+    else:
+        show(*(f"{'Releasing' if one.name in slow else 'Released'} {one.name}." for one in found))
+    if pending and wait:
+        stuck = "; ".join(_stuck(one, f"is still releasing after {wait:g} s").removesuffix(".") for one in pending)
+        raise Unfinished(f"{stuck}. The capacity returns when the agent confirms the clean-up.")
+
+
+def _release_each(client: Client, claims: list[Claim], why: str | None, deadline: float) -> list[Claim]:
+    """Those that are still releasing."""
+    pending = []
+    for one in claims:
+        with suppress(NotFound):  # it is gone, as was wanted
+            if left := client.release(one, why=why, wait=round(max(0, deadline - time.monotonic()), 3)):
+                pending.append(left)
+    return pending
+
+
+def _explain(client: Client, spec: ClaimSpec, options: Common) -> None:
+    answer = client.explain(
+        *spec.requests, nodes=spec.nodes, same=spec.same, distinct=spec.distinct, policy=spec.policy, use=spec.use
+    )
+    if options.json:
+        show_json(answer)
+    elif answer.fits:
+        show(line(f"It would go to {answer.node}.", "bold"), *grant_lines(answer.grants), "Nothing was claimed.")
+    if not answer.fits:
+        raise NoRoom(answer.reasons)
+
+
+def _stuck(one: Claim, how: str) -> str:
+    return f"{one.name} {how}" + (f": {one.cause}" if one.cause else "")
+
+
+def _command(verb: str, name: str, options: InProject) -> str:
+    """One that reaches the same server and project when pasted."""
+    flags = {"--project": options.project, "--server": options.server}
+    return shlex.join(["partita", verb, name, *(word for flag, v in flags.items() if v for word in (flag, v))])
+
+
+@contextmanager
+def _if_interrupted(note: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(note)
+        raise

@@ -1,0 +1,151 @@
+"""`partita claims` and `history`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter, validators
+from rich.text import Text
+
+from partita.cli.failure import Usage
+from partita.cli.grants import grant_lines
+from partita.cli.options import IN_PROJECT, Flag, InProject, Labels, Name, connected, labels_from, show_page
+from partita.cli.terminal import line, show, show_json, table
+from partita.cli.wording import age, moment, pairs, spelt, times
+from partita.client import Claim, Event, Request
+from partita.core.claims import State
+
+
+def claims(
+    name: str | None = None,
+    /,
+    *,
+    state: Annotated[State | None, Parameter(metavar="STATE")] = None,
+    node: Name = None,
+    label: Labels = (),
+    all_projects: Flag = False,
+    options: InProject = IN_PROJECT,
+) -> None:
+    """List claims, or show one in full.
+
+    Parameters
+    ----------
+    name
+        The claim to show.
+    state
+        Only those in this state.
+    node
+        Only those on this node.
+    label
+        Only those with this label. Repeat to require more.
+    all_projects
+        Those of every project.
+    """
+    filtered = bool(state or node or label)
+    if name is not None and (filtered or all_projects):
+        raise Usage("a name picks one claim, so it cannot go with --state, --node, --label or --all-projects")
+    if name == "":
+        raise Usage("the claim's name is empty")
+    if all_projects and options.project:
+        raise Usage("give --project or --all-projects, not both")
+    with connected(options) as client:
+        if name:
+            one = client.get(name)
+            return show_json(one) if options.json else show(*_in_full(one))
+        found = list(client.claims(state=state, node=node, labels=labels_from(label), all_projects=all_projects))
+    if options.json:
+        return show_page(found)
+    if not found:
+        return show("No claims match." if filtered else "No claims. `partita available` lists what you can claim.")
+    rows = [
+        (f"{c.project}/{c.name}" if all_projects else c.name, c.state, c.node or "-", age(c.created), _holds(c))
+        for c in found
+    ]
+    causes = [f"{c.name} ({c.state}): {c.cause}" for c in found if c.cause]
+    return show(table(("NAME", "STATE", "NODE", "AGE", "HOLDS"), rows), *(["", *causes] if causes else []))
+
+
+def history(
+    claim: str | None = None,
+    /,
+    *,
+    node: Name = None,
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=0), metavar="N")] = 50,
+    options: InProject = IN_PROJECT,
+) -> None:
+    """Say who did what, when and why, with the newest last.
+
+    Parameters
+    ----------
+    claim
+        Only the events of claims of this name, released ones too.
+    node
+        Only the events of this node.
+    limit
+        How many of the newest events to show. With 0, all.
+    """
+    with connected(options) as client:
+        events = client.history(claim=claim, node=node, newest_first=True)
+        shown = [event for _, event in zip(range(limit), events, strict=False)] if limit else list(events)
+        there_are_more = any(islice(events, 1))
+    shown.reverse()
+    if options.json:
+        show_page(shown)
+    elif not shown:
+        show("No events match." if claim or node else "Nothing has happened yet.")
+    else:
+        show(*_days(shown))
+        if there_are_more:
+            show(line(f"These are the newest {limit}. --limit 0 shows all.", "dim"))
+
+
+def _holds(claim: Claim) -> str:
+    held = Counter(grant.function or grant.profile for grant in claim.grants)
+    return ", ".join(times(n, what) for what, n in held.items()) or "-"
+
+
+def _in_full(claim: Claim) -> Iterator[Text | str]:
+    yield line(f"Claim {claim.name} is {claim.state}" + (f" on {claim.node}." if claim.node else "."), "bold")
+    requests = msgspec.convert(claim.spec["requests"], list[Request])
+    facts = [
+        ("cause", claim.cause),
+        ("id", claim.id),
+        ("project", claim.project),
+        ("owner", claim.owner),
+        ("created", moment(claim.created)),
+        ("attempts", claim.attempts if claim.attempts > 1 else None),
+        ("labels", pairs(claim.labels)),
+        *(("request", request) for request in requests),
+        *((key, spelt(value)) for key, value in claim.spec.items() if key not in ("name", "requests", "labels")),
+    ]
+    yield table(None, [fact for fact in facts if fact[1]], indent=2)
+    if claim.grants:
+        yield line("Grants", "bold")
+        yield from grant_lines(claim.grants)
+    for node in dict.fromkeys(grant.node for grant in claim.abandoned):
+        yield line(f"Abandoned on {node}, until its agent confirms the clean-up", "bold")
+        yield from grant_lines([grant for grant in claim.abandoned if grant.node == node])
+
+
+def _days(events: list[Event]) -> Iterator[Text]:
+    """The date is a line of its own, and each reason too: one row could not hold them at 80 columns."""
+    dates, clocks = zip(*(moment(event.time).split() for event in events), strict=True)
+    rows = [
+        (clock, event.what, _subject(event), f"by {event.who}") for clock, event in zip(clocks, events, strict=True)
+    ]
+    for index, (event, row) in enumerate(zip(events, table(None, rows, indent=2).split(), strict=True)):
+        if index == 0 or dates[index] != dates[index - 1]:
+            yield line(dates[index], "bold")
+        yield row
+        if event.why:
+            why = table(None, [(event.why,)], indent=12)
+            why.stylize("dim")
+            yield why
+
+
+def _subject(event: Event) -> str:
+    if event.claim:
+        return event.claim if event.project in (None, "default") else f"{event.project}/{event.claim}"
+    return "/".join(filter(None, (event.node, event.device))) or "-"

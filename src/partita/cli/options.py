@@ -1,0 +1,76 @@
+"""What the commands that talk to a server have in common."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from partita.api.replies import Error, Page
+from partita.cli.failure import Usage
+from partita.cli.terminal import show_json
+from partita.client import Client, Refused
+from partita.formats.typed import quoted
+
+
+def _check_seconds(_: object, seconds: float) -> None:
+    if not 0 <= seconds < math.inf:
+        raise ValueError("Give a number of seconds, 0 or more.")
+
+
+Seconds = Annotated[float, Parameter(validator=_check_seconds, metavar="SECONDS")]
+Flag = Annotated[bool, Parameter(show_default=False)]
+Name = Annotated[str | None, Parameter(metavar="NAME")]
+Labels = Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE", show_default=False)]
+
+_COMMON = Group("Common", sort_key=1)
+
+
+@Parameter(name="*", group=_COMMON)
+@dataclass(frozen=True, kw_only=True)
+class Common:
+    json: Flag = False
+    """Print JSON for scripts, in the API's shapes."""
+
+    server: Annotated[str | None, Parameter(metavar="URL")] = None
+    """By default PARTITA_SERVER, or else the server that you run on this machine."""
+
+
+@Parameter(name="*", group=_COMMON)
+@dataclass(frozen=True, kw_only=True)
+class InProject(Common):
+    project: Name = None
+    """By default the token's project, or `default`."""
+
+
+COMMON, IN_PROJECT = Common(), InProject()
+
+
+@contextmanager
+def connected(options: Common) -> Iterator[Client]:
+    try:
+        with Client(options.server, project=options.project if isinstance(options, InProject) else None) as client:
+            yield client
+    except Refused as error:
+        if options.json:
+            show_json(Error(error.code, error.args[0], error.reasons or None))
+        raise
+    except UnicodeEncodeError as error:
+        raise Usage(f"{quoted(error.object)} is not UTF-8 text") from None
+
+
+def show_page(items: Iterable[object]) -> None:
+    show_json(Page(list(items)))
+
+
+def labels_from(words: Sequence[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise Usage(f"--label {quoted(word)} is not KEY=VALUE, such as team=vision")
+        if labels.setdefault(key, value) != value:
+            raise Usage(f"--label gives {quoted(key)} two values")
+    return labels

@@ -1,0 +1,1 @@
+"""Running a trace through the allocator with no server, beside simpler policies. See docs/replay.md."""
