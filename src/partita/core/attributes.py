@@ -76,10 +76,10 @@ def _identity(value: Scalar) -> Hashable:
         return ("bool", value)
     amount, version = _read(value)
     if amount is None and version is not None:
-        # The version "12.4" equals the number 12.4, which is how YAML reads it. No number spells "12.10".
+        # The version "22.04" equals the number 22.04, which is how YAML reads it. No number spells "12.10".
         if len(version) > 2 or (version[1:] and version[1] % 10 == 0):
             return version
-        amount = Fraction(".".join(map(str, version)))
+        amount = Fraction(".".join(str(value).removeprefix("v").split(".")[:2]))
     if amount is None:
         return value
     return amount.numerator if amount.denominator == 1 else amount
@@ -145,13 +145,19 @@ def check_attributes(attributes: Mapping[str, Value], path: Path) -> None:
     for key, value in attributes.items():
         if key in RESERVED:
             raise Invalid(f"{key!r} has its own meaning in claims, so it cannot name an attribute", (*path, key))
-        for item in value if isinstance(value, list) else (value,):
-            if isinstance(item, float) and not math.isfinite(item):
-                raise Invalid(f"{item} is not a finite number", (*path, key))
+        _check_finite(value, (*path, key))
+
+
+def _check_finite(value: Value | None, path: Path) -> None:
+    for item in value if isinstance(value, list) else (value,):
+        if isinstance(item, float) and not math.isfinite(item):
+            raise Invalid(f"{item} is not a finite number", path)
 
 
 def check_where(where: Mapping[str, Test], path: Path) -> None:
     for key, test in where.items():
+        for value in (test.min, test.max, test.one_of, test.none_of) if isinstance(test, Bounds) else (test,):
+            _check_finite(value, (*path, key))
         if not isinstance(test, Bounds):
             continue
         if test == Bounds():

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from partita.core.allocator.refusal import explain
-from partita.core.allocator.search import Placed, check_kinds, place
+from partita.core.allocator.search import STEP_BUDGET, Placed, charge_for_views, check_kinds, place
+from partita.core.allocator.sweep import Budget
 from partita.core.claims import Grant
 from partita.core.devices import Node
 from partita.core.errors import NoCapacity
@@ -18,8 +19,11 @@ def decide(fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
     """Raises Invalid, NoCapacity or TooComplex."""
     check_spec(spec)
     nodes = scope(fleet, spec)
+    budget = Budget(STEP_BUDGET)
+    if nodes is None:
+        charge_for_views(fleet.index, spec, budget)
     check_kinds(fleet.index, spec, nodes)
-    placed = place(fleet.index, spec, nodes)
+    placed = place(fleet.index, spec, nodes, budget=budget)
     if placed is None:
         unknown = [name for name in spec.nodes or () if name not in fleet.nodes]
         reasons = [fleet.no_such_node(name) for name in unknown[:_MOST_NAMED]]

@@ -22,14 +22,21 @@ class Occupancy:
         self.counts: dict[str, int] = {}
         self.used: dict[str, int] = {}
         for partition, n in self.held.items():
-            self.layout = partition.layout
-            self.mask |= partition.mask
-            self.counts[partition.profile] = self.counts.get(partition.profile, 0) + n
-            for counter, amount in partition.consumes:
-                self.used[counter] = self.used.get(counter, 0) + amount * n
+            self._count(partition, n)
+
+    def _count(self, partition: Partition, n: int) -> None:
+        self.layout = partition.layout
+        self.mask |= partition.mask
+        self.counts[partition.profile] = self.counts.get(partition.profile, 0) + n
+        for counter, amount in partition.consumes:
+            self.used[counter] = self.used.get(counter, 0) + amount * n
 
     def plus(self, partition: Partition) -> "Occupancy":
-        return Occupancy(self.model, {**self.held, partition: self.held.get(partition, 0) + 1})
+        grown = Occupancy(self.model)
+        grown.held = {**self.held, partition: self.held.get(partition, 0) + 1}
+        grown.mask, grown.counts, grown.used = self.mask, dict(self.counts), dict(self.used)
+        grown._count(partition, 1)
+        return grown
 
     def conflict(self, partition: Partition) -> str | None:
         """Why the partition cannot join these, or None if it can."""

@@ -9,16 +9,15 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from partita.core.allocator.need import Need, Profiles
+from partita.core.allocator.need import Need, Profiles, Size, size_of
 from partita.core.allocator.scoring import Demand, Loss, loss
 from partita.core.allocator.state import FUNCTION, PROFILE, State
 from partita.core.allocator.stock import Choice, LoadedShelf, Shelf, Stock
-from partita.core.model import Bitstream, Model, Partition
+from partita.core.model import Bitstream, Partition
 from partita.core.requests import Policy
 
 _MOST_REMEMBERED = 100_000
 
-Size = tuple[float, float, str]
 _ANY_SIZE: Size = (0, 0, "")
 
 
@@ -108,11 +107,6 @@ class Chooser:
                 builds.append(_Build(waste, loss(state, partition, after, scarce), partition, bitstream))
             self._builds[key] = sorted(builds, key=lambda build: build[:2])
         return self._builds[key]
-
-
-def size_of(model: Model, profile: str) -> Size:
-    share, counters = model.sizes[profile]
-    return float(share), float(counters), profile
 
 
 def _reuse_cost(load: float, idle: bool, policy: Policy) -> Cost:

@@ -4,26 +4,19 @@ Each device is reduced to the numbers of each need that it could serve together.
 over those numbers, so neither identical devices nor identical requests multiply it.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import mul
+from operator import gt
 from typing import NamedTuple
 
 from partita.core.allocator.stock import Choice, Stock
-from partita.core.allocator.sweep import Budget, Counts, Filling, Marks, Outcome, Site, sweep
+from partita.core.allocator.sweep import Budget, Counts, Filling, Marks, Outcome, Site, largest, sweep
+from partita.core.allocator.weighing import Candidate, Scales, Weights, outweighs, weigh
 from partita.core.devices import Device
 from partita.core.model import Bitstream, Partition
 
-# The profiles by which a device may serve one need, and the marks that each would leave.
-Offering = Mapping[str, Marks]
-
 _PROGRAMMING = 1.0  # in the sweep's costs, where a whole device is also 1
-
-
-class Candidate(NamedTuple):
-    device: Device
-    stock: Stock
-    offerings: Sequence[Offering]
 
 
 class _Problem(NamedTuple):
@@ -40,6 +33,7 @@ class Searcher:
         self._counts = counts
         self._budget = budget
         self._outcomes: dict[Hashable, list[Outcome]] = {}
+        self._scales: dict[_Problem, Scales] = {}
         self._hopeless: set[Hashable] = set()
 
     def search(self, group: Sequence[Candidate], one_per_device: bool) -> list[tuple[int, Device, Choice]] | None:
@@ -53,39 +47,38 @@ class Searcher:
         group = [c._replace(offerings=[c.offerings[u[0]] for u in units]) for c in group]
         group.sort(key=lambda candidate: -candidate.stock.state.load)
 
-        outcomes = [self._outcomes_of(candidate, problem) for candidate in group]
-        signature = tuple(sorted(map(id, outcomes)))
+        keys = [(problem, _identity(c.stock), *(tuple(o.items()) for o in c.offerings)) for c in group]
+        signature = frozenset(Counter(keys).items())
         if signature in self._hopeless:
             return None
-        chosen = _combine(outcomes, problem.counts, _measures(group), self._budget)
+        if problem not in self._scales:
+            self._scales[problem] = Scales(problem.functions, problem.counts, self._budget)
+        chosen = None
+        if weights := self._scales[problem].tightest(group):
+            for key, candidate in zip(keys, group, strict=True):
+                if key not in self._outcomes:
+                    self._outcomes[key] = _outcomes(candidate, problem, self._budget)
+            chosen = _combine([self._outcomes[key] for key in keys], problem.counts, weights, self._budget)
         if chosen is None:
             self._hopeless.add(signature)
             return None
         return [pick for c, outcome in zip(group, chosen, strict=False) for pick in _picks(c, outcome, problem, units)]
 
-    def _outcomes_of(self, candidate: Candidate, problem: _Problem) -> list[Outcome]:
-        key = (problem, _identity(candidate.stock), *(tuple(offering.items()) for offering in candidate.offerings))
-        if key not in self._outcomes:
-            found: dict[tuple[Counts, Marks], Outcome] = {}
-            for layout in candidate.stock.state.model.layouts:
-                sites = list(_sites(candidate, problem, layout))
-                for outcome in sweep(candidate.stock.state, sites, len(problem.counts), self._budget):
-                    known = found.get((outcome.serves, outcome.marks))
-                    if known is None or outcome.cost < known.cost:
-                        found[outcome.serves, outcome.marks] = outcome
-            # Serving more is never worse, since what is not needed is left unbuilt.
-            best = [o for o in found.values() if not any((more, o.marks) in found for more in _one_more(o.serves))]
-            self._outcomes[key] = sorted(best, key=lambda outcome: (-sum(outcome.serves), outcome.cost))
-        return self._outcomes[key]
+
+def _outcomes(candidate: Candidate, problem: _Problem, budget: Budget) -> list[Outcome]:
+    found: dict[Marks, dict[Counts, Outcome]] = {}
+    for layout in candidate.stock.state.model.layouts:
+        sites = list(_sites(candidate, problem, layout))
+        for outcome in sweep(candidate.stock.state, sites, len(problem.counts), budget):
+            cheapest = found.setdefault(outcome.marks, {})
+            if outcome.serves not in cheapest or outcome.cost < cheapest[outcome.serves].cost:
+                cheapest[outcome.serves] = outcome
+    return [cheapest[serves] for cheapest in found.values() for serves in largest(cheapest)]
 
 
 def _identity(stock: Stock) -> Hashable:
     regions = ([r._replace(bitstream=None), r.bitstream and r.bitstream.name] for r in (*stock.busy, *stock.idle))
     return stock.state, len(stock.busy), *map(tuple, regions)
-
-
-def _one_more(serves: Counts) -> Iterator[Counts]:
-    return ((*serves[:i], n + 1, *serves[i + 1 :]) for i, n in enumerate(serves))
 
 
 def _sites(candidate: Candidate, problem: _Problem, layout: str) -> Iterator[Site]:
@@ -152,24 +145,16 @@ def _shares(short: Mapping[int, int], units: Mapping[str | None, int], problem: 
             yield {i: n, **rest}
 
 
-def _measures(group: Sequence[Candidate]) -> list[Sequence[float]]:
-    """Weightings of the needs. Under each, the devices together must be able to give what is asked."""
-    needs = range(len(group[0].offerings))
-    sizes = [[c.device.model.sizes[profile] for c in group for profile in c.offerings[i]] for i in needs]
-    shares, counters = ([float(min(size[part] for size in sizes[i])) for i in needs] for part in (0, 1))
-    at_least = [[float(share >= level) for share in shares] for level in set(shares)]
-    return [shares, counters, *at_least, *([float(i == j) for j in needs] for i in needs)]
-
-
 def _combine(
-    outcomes: Sequence[Sequence[Outcome]], counts: Counts, measures: Sequence[Sequence[float]], budget: Budget
+    outcomes: Sequence[Sequence[Outcome]], counts: Counts, weights: Weights, budget: Budget
 ) -> list[Outcome] | None:
     """An outcome for each of the first devices, such that together they serve the counts."""
-    ahead = [[0.0] * len(measures)]
+    # The most that the devices from each one on could give: by weight, and of each need.
+    heaviest, most = [0.0], [(0,) * len(counts)]
     for options in reversed(outcomes):
-        most = [max(sum(map(mul, weights, o.serves)) for o in options) for weights in measures]
-        ahead.append([a + b for a, b in zip(most, ahead[-1], strict=True)])
-    ahead.reverse()
+        budget.spend(len(options), len(counts))
+        heaviest.insert(0, heaviest[0] + max(weigh(weights, outcome.serves) for outcome in options))
+        most.insert(0, tuple(n + max(outcome.serves[i] for outcome in options) for i, n in enumerate(most[0])))
 
     seen: set[Hashable] = set()
     stack: list[tuple[Counts, Marks, tuple[Outcome, ...]]] = [(counts, frozenset(), ())]
@@ -181,14 +166,17 @@ def _combine(
         if (depth, left, marks) in seen:
             continue
         seen.add((depth, left, marks))
-        # The margin covers rounding: this test may pass what does not fit, but never the reverse.
-        if any(sum(map(mul, w, left)) > most + 1e-6 for w, most in zip(measures, ahead[depth], strict=True)):
-            continue
-        budget.spend(len(outcomes[depth]))
-        for outcome in reversed(outcomes[depth]):
+        budget.spend(len(outcomes[depth]), len(counts))
+        following = []
+        for outcome in outcomes[depth]:
+            rest = tuple([n - served if n > served else 0 for n, served in zip(left, outcome.serves, strict=True)])
+            if outweighs(weights, rest, heaviest[depth + 1]) or any(map(gt, rest, most[depth + 1])):
+                continue
             if marks.isdisjoint(outcome.marks):
-                rest = tuple([max(0, n - served) for n, served in zip(left, outcome.serves, strict=True)])
-                stack.append((rest, marks | outcome.marks, (*chosen, outcome)))
+                following.append((rest, marks | outcome.marks, (*chosen, outcome)))
+        # The most promising goes on top.
+        following.sort(key=lambda step: (round(weigh(weights, step[0]), 9), sum(step[0]), step[2][-1].cost))
+        stack += reversed(following)
     return None
 
 

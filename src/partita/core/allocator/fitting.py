@@ -1,14 +1,16 @@
 """Fits a whole claim onto one node: greedily if that works, and otherwise by a complete search."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from partita.core.allocator.choosing import Chooser, Cost, size_of
-from partita.core.allocator.complete import Candidate, Offering, Searcher
-from partita.core.allocator.need import Need
+from partita.core.allocator.choosing import Chooser, Cost
+from partita.core.allocator.complete import Searcher
+from partita.core.allocator.need import Need, size_of
 from partita.core.allocator.state import FUNCTION, PROFILE
 from partita.core.allocator.stock import Choice
 from partita.core.allocator.sweep import Budget, Marks
+from partita.core.allocator.weighing import Candidate, Offering
 from partita.core.attributes import identity
 from partita.core.devices import Device, Node
 from partita.core.requests import ClaimSpec
@@ -38,6 +40,7 @@ class Fitter:
         self._needs = [need for need, _ in wanted]
         self._counts = [count for _, count in wanted]
         self._kept = kept
+        self._budget = budget
         self._searcher = Searcher([need.function for need in self._needs], self._counts, budget)
 
     def greedily(self, node: Node) -> Fit | None:
@@ -48,7 +51,7 @@ class Fitter:
         for group in self._groups(node):
             if fit := self._greedy(group):
                 return fit
-            if found := self._searcher.search(group, one_per_device="device" in self._spec.distinct):
+            if self._has_counters(group) and (found := self._searcher.search(group, "device" in self._spec.distinct)):
                 return Fit((), [Pick(self._needs[i], device, choice) for i, device, choice in found])
         return None
 
@@ -60,7 +63,9 @@ class Fitter:
         groups: dict[Marks, dict[Device, list[dict[str, Marks]]]] = {}
         for device in node.devices.values():
             for i, need in enumerate(self._needs):
-                for profile in need.profiles(device):
+                profiles = need.profiles(device)
+                self._budget.spend(max(1, len(profiles)), 2 * (len(spec.same) + len(spec.distinct)))
+                for profile in profiles:
                     same, marks = self._values(spec.same, device, profile), self._values(spec.distinct, device, profile)
                     if same is None or marks is None or kept_same - {same} or not kept_marks.isdisjoint(marks):
                         continue
@@ -101,6 +106,18 @@ class Fitter:
                 return False
         return True
 
+    def _has_counters(self, group: Sequence[Candidate]) -> bool:
+        """Many sizes that share a counter combine in too many ways to list, so add them up first."""
+        left: Counter[str] = Counter()
+        for state in (candidate.stock.state for candidate in group):
+            left.update({counter: n - state.used.get(counter, 0) for counter, n in state.model.counters.items()})
+        for i, need in enumerate(self._needs):
+            if need.function is None:
+                takes = [c.device.model.profiles[profile].consumes for c in group for profile in c.offerings[i]]
+                for counter in takes[0]:
+                    left[counter] -= self._counts[i] * min(amounts.get(counter, 0) for amounts in takes)
+        return min(left.values(), default=0) >= 0
+
     def _greedy(self, group: Sequence[Candidate]) -> Fit | None:
         stocks = [candidate.stock for candidate in group]
         used: set[Hashable] = set()
@@ -112,6 +129,7 @@ class Fitter:
             best: dict[int, tuple[Cost, int, Choice]] = {}
             stale: Sequence[int] = range(len(group))
             for _ in range(self._counts[i]):
+                self._budget.spend(len(stale) + len(best) // 8)
                 for d in stale:
                     profiles = [p for p, marks in group[d].offerings[i].items() if used.isdisjoint(marks)]
                     best.pop(d, None)

@@ -1,7 +1,7 @@
 """Finds devices by state and by attribute, at a cost that does not follow the size of the fleet."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from msgspec import json
 
@@ -11,7 +11,7 @@ from partita.core.allocator.rooms import Rooms
 from partita.core.allocator.state import Setup, State
 from partita.core.allocator.stock import ClosedShelf, LoadedShelf, Shelf, stock_of
 from partita.core.allocator.views import EVERY_DEVICE, Filter, View
-from partita.core.attributes import RESERVED, members, required
+from partita.core.attributes import members, required
 from partita.core.devices import Closed, Device, Node
 from partita.core.model import Bitstream, Model, Use
 from partita.core.requests import Request
@@ -32,7 +32,7 @@ class Index:
         self.models: dict[str, Model] = {}
         self.device_keys: set[str] = set()
 
-        self._devices_of_model: Counter[str] = Counter()
+        self.devices_of_model: Counter[str] = Counter()
         self._setups: dict[tuple[str, tuple[str, ...] | None, str], Setup] = {}
         self._needs: dict[bytes, Need] = {}
         # These two are built for the filters and keys that claims really use, and kept current from then on.
@@ -41,7 +41,7 @@ class Index:
 
     def add(self, device: Device, closed: Closed | None) -> None:
         self.devices[device.ordinal] = device
-        self._devices_of_model[device.model.digest] += 1
+        self.devices_of_model[device.model.digest] += 1
         if device.model.digest not in self.models or not self.device_keys.issuperset(device.report.attributes):
             self.models[device.model.digest] = device.model
             self.device_keys.update(device.report.attributes)
@@ -63,9 +63,9 @@ class Index:
                     del by_value[value]
         del self.devices[device.ordinal]
         digest = device.model.digest
-        self._devices_of_model[digest] -= 1
-        if not self._devices_of_model[digest]:
-            del self.models[digest], self._devices_of_model[digest]
+        self.devices_of_model[digest] -= 1
+        if not self.devices_of_model[digest]:
+            del self.models[digest], self.devices_of_model[digest]
             self._needs.clear()
 
     def file(self, device: Device, closed: Closed | None) -> None:
@@ -109,8 +109,8 @@ class Index:
         return need
 
     def attribute_keys(self) -> set[str]:
-        """Every name that `where`, `same` or `distinct` could find a value for."""
-        keys = {*RESERVED, *self.device_keys}
+        """Every attribute that a device could have a value for."""
+        keys = {"kind", "model", *self.device_keys}
         for model in self.models.values():
             keys.update(model.attributes, *(profile.attributes for profile in model.profiles.values()))
         return keys
@@ -123,7 +123,7 @@ class Index:
             return self.everything
         view = self._views.pop(filter.key, None)
         if view is None:
-            view = View(filter, (device for device in self._candidates(filter) if filter.passes(device)))
+            view = View(filter, (device for device in self.candidates(filter) if filter.passes(device)))
             self._make_room(view.size)
         self._views[filter.key] = view
         return view
@@ -138,14 +138,15 @@ class Index:
                 device = self.devices[ordinal]
                 device.views = tuple(view for view in device.views if view is not oldest)
 
-    def _candidates(self, filter: Filter) -> Iterable[Device]:
+    def candidates(self, filter: Filter) -> Collection[Device]:
+        """Includes every device that passes."""
         narrowest: set[int] | None = None
         for key, test in filter.tests.items():
             if (values := required(test)) is not None:
                 by_value = self._values_of(key)
                 ordinals = set[int]().union(*(by_value.get(value, ()) for value in values))
                 narrowest = ordinals if narrowest is None else narrowest & ordinals
-        return self.devices.values() if narrowest is None else map(self.devices.__getitem__, sorted(narrowest))
+        return self.devices.values() if narrowest is None else [self.devices[n] for n in sorted(narrowest)]
 
     def _values_of(self, key: str) -> dict[Hashable, set[int]]:
         if key not in self._by_value:

@@ -1,8 +1,9 @@
 """A request worked out against the fleet's models, leaving only the tests that each device must answer."""
 
 from collections.abc import Collection, Iterable
+from copy import copy
 
-from partita.core.allocator.state import Setup
+from partita.core.allocator.state import FUNCTION, PROFILE, Setup
 from partita.core.allocator.views import EVERY_DEVICE, Filter
 from partita.core.attributes import describe, passes
 from partita.core.devices import Device
@@ -10,6 +11,13 @@ from partita.core.model import Bitstream, Model, Use
 from partita.core.requests import Request
 
 Profiles = frozenset[tuple[str, str]]  # model digest, profile
+Size = tuple[float, float, str]
+
+
+def size_of(model: Model, profile: str) -> Size:
+    """Orders profiles as the contract does for a request that names none."""
+    share, counters = model.sizes[profile]
+    return float(share), float(counters), profile
 
 
 class Need:
@@ -32,28 +40,47 @@ class Need:
         self.filters: dict[str, dict[str, Filter]] = {}
         self.unfit: dict[str, str] = {}
 
+        self._sizes: dict[tuple[str, str], Size] = {}
         self._regions = {b.region for b in bitstreams if request.function in b.functions}
         self._device_keys = device_keys
         self._known = {EVERY_DEVICE.key: EVERY_DEVICE}
         for model in models:
             self._consider(model, use)
+        self._summarise()
 
+    def _summarise(self) -> None:
+        # What the rooms call it, if it has only one name there.
+        names = {FUNCTION + self.function if self.function else PROFILE + name for _, name in self._sizes}
+        self.room = names.pop() if len(names) == 1 else None
         by_filter: dict[Filter, set[tuple[str, str]]] = {}
         for digest, filters in self.filters.items():
             for profile, filter in filters.items():
                 by_filter.setdefault(filter, set()).add((digest, profile))
         self.branches: dict[Filter, Profiles] = {filter: frozenset(pairs) for filter, pairs in by_filter.items()}
 
+    def sizes(self) -> list[Size]:
+        return sorted(set(self._sizes.values()))
+
+    def between(self, low: Size, high: Size) -> "Need":
+        """The same need, with only the profiles of these sizes."""
+        need = copy(self)
+        need._sizes = {pair: size for pair, size in self._sizes.items() if low <= size <= high}
+        need.filters = {}
+        for digest, profile in need._sizes:
+            need.filters.setdefault(digest, {})[profile] = self.filters[digest][profile]
+        need._summarise()
+        return need
+
     def _consider(self, model: Model, use: Use | None) -> None:
         request = self.request
         names = [name for name in model.profiles if request.profile in (None, name)]
-        why = f"is of a model that has no profile {request.profile}"
+        why = f"has no profile {request.profile}"
         if names and self.function is not None:
             names = [name for name in names if model.profiles[name].region in self._regions]
-            why = f"has no region that a bitstream with {self.function} fits"
+            why = f"has no region that could hold {self.function}"
         if names and use is not None:
             names = [name for name in names if use in model.profiles[name].uses]
-            why = f"cannot give it to a {'VM' if use == 'vm' else 'host'}"
+            why = f"cannot give that to a {'VM' if use == 'vm' else 'host'}"
         for key, test in request.where.items():
             if not names:
                 break
@@ -68,6 +95,7 @@ class Need:
             self.unfit[model.digest] = why
             return
         self.kinds.add(model.kind)
+        self._sizes.update({(model.digest, name): size_of(model, name) for name in names})
         self.filters[model.digest] = {name: self._filter(model, name) for name in names}
 
     def _asks_device(self, model: Model, profile: str, key: str) -> bool:

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from partita.core.allocator.index import Index
-from partita.core.allocator.need import Need
-from partita.core.allocator.search import STEP_BUDGET, place, room_name
-from partita.core.allocator.state import State
+from partita.core.allocator.need import Need, size_of
+from partita.core.allocator.search import STEP_BUDGET, place
+from partita.core.allocator.state import PROFILE, State
 from partita.core.allocator.stock import ClosedShelf
 from partita.core.allocator.sweep import Budget
 from partita.core.allocator.views import EVERY_DEVICE, Filter
@@ -19,6 +20,8 @@ from partita.core.devices import Node
 from partita.core.errors import TooComplex, suggest
 from partita.core.requests import ClaimSpec
 
+_ENOUGH_REASONS = 32
+_MOST_LISTED = 8
 _PLURALS = {"is": "are", "has": "have", "does": "do", "holds": "hold"}
 
 
@@ -32,28 +35,46 @@ def explain(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> list
         wanted[index.need(request, spec.use)] += request.count
 
     reasons: list[str] = []
-    for need, count in wanted.items():
-        request = replace(need.request, count=count)
-        if unknown := _unknown_name(index, need):
-            reasons.append(unknown)
-        elif place(index, replace(spec, requests=(replace(request, count=1),), same=(), distinct=()), nodes) is None:
-            reasons += _unknown_keys(index, list(request.where))
-            total = sum(census.values())
-            reasons += [_sentence(str(request), n, total, why) for why, n in _falls(index, need, nodes).most_common()]
-        elif (name := room_name(need)) and (most := _most_on_a_node(index, name, nodes)) < count:
-            reasons.append(
-                f"{request}: a claim is granted on one node, and the most that any has room for is {most}. "
+    # The refusal stands, however little can be said of it in these steps.
+    budget = Budget(STEP_BUDGET / 2)
+    with suppress(TooComplex):
+        for need, count in wanted.items():
+            if len(reasons) < _ENOUGH_REASONS:
+                reasons += _alone(index, spec, nodes, need, count, budget)
+    keys = [key for key in (*spec.same, *spec.distinct) if key != "device"]
+    return list(dict.fromkeys(reasons)) or _unknown_keys(index, keys) or [_together(index, spec, nodes)]
+
+
+def _alone(
+    index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None, need: Need, count: int, budget: Budget
+) -> list[str]:
+    """Why the need would be refused even if nothing else were asked for."""
+    request = replace(need.request, count=count)
+    if unknown := _unknown_name(index, need):
+        return [unknown]
+    one = replace(spec, requests=(replace(request, count=1),), same=(), distinct=())
+    if place(index, one, nodes, budget=budget) is None:
+        falls = _falls(index, need, nodes)
+        commonest = sorted(falls, key=lambda why: (-falls[why], why))
+        counted = [_sentence(str(request), falls[why], falls.total(), why) for why in commonest]
+        return _unknown_keys(index, list(request.where)) + counted
+    if need.room and (most := _most_on_a_node(index, need.room, nodes)) < count:
+        return [
+            (
+                f"{request}: a claim is granted on one node, and no node has room for more than {most}. "
                 "Ask for fewer, or make several claims."
             )
-    return reasons or _unknown_keys(index, [*spec.same, *spec.distinct]) or [_together(index, spec, nodes)]
+        ]
+    return []
 
 
 def _sentence(subject: str, n: int, total: int, why: str) -> str:
     if n > 1:
-        why = re.sub(r"^\w+", lambda verb: _PLURALS.get(verb[0], verb[0]), why)
-        why = re.sub(r"\bits\b", "their", why)
-    which = "the one device" if total == 1 else f"all {total} devices" if n == total else f"{n} of {total} devices"
-    return f"{subject}: {which} {why}."
+        verb, rest = why.split(" ", 1)
+        # What follows "does not pass" is the user's own text.
+        why = _PLURALS.get(verb, verb) + " " + (rest if verb == "does" else re.sub(r"\bits\b", "their", rest))
+    every = {1: "the one device", 2: "both devices"}.get(total, f"all {total} devices")
+    return f"{subject}: {every if n == total else f'{n} of {total} devices'} {why}."
 
 
 def _unknown_name(index: Index, need: Need) -> str | None:
@@ -77,22 +98,24 @@ def _unknown_keys(index: Index, keys: Sequence[str]) -> list[str]:
 def _falls(index: Index, need: Need, nodes: Sequence[Node] | None) -> Counter[str]:
     """Each device is counted once, at the first test that it fails."""
     falls: Counter[str] = Counter()
+    where = need.request.where
     everyone = index.census(EVERY_DEVICE, nodes)
-    models_by_filter: dict[Filter, set[str]] = {}
+    models_by_keys: dict[tuple[str, ...], set[str]] = {}
     for shelf, n in everyone.items():
         digest = shelf.setup.model.digest
         if digest in need.unfit:
             falls[need.unfit[digest]] += n
         else:
-            loosest = min(need.filters[digest].values(), key=lambda filter: len(filter.tests))
-            models_by_filter.setdefault(loosest, set()).add(digest)
+            # A device falls at a test only if no profile could answer it instead.
+            keys = [key for key in where if all(key in filter.tests for filter in need.filters[digest].values())]
+            models_by_keys.setdefault(tuple(keys), set()).add(digest)
 
-    for filter, digests in models_by_filter.items():
+    for asked, digests in models_by_keys.items():
         left = {shelf: n for shelf, n in everyone.items() if shelf.setup.model.digest in digests}
-        tests = list(filter.tests.items())
-        for i, (key, test) in enumerate(tests, 1):
-            passing = {s: n for s, n in index.census(Filter(dict(tests[:i])), nodes).items() if s in left}
-            falls[f"does not pass {describe(key, test)}"] += sum(left.values()) - sum(passing.values())
+        for i, key in enumerate(asked, 1):
+            filter = Filter({key: where[key] for key in asked[:i]})
+            passing = {shelf: n for shelf, n in index.census(filter, nodes).items() if shelf in left}
+            falls[f"does not pass {describe(key, where[key])}"] += sum(left.values()) - sum(passing.values())
             left = passing
         for shelf, n in left.items():
             falls[_no_room(shelf, tuple(need.filters[shelf.setup.model.digest]), need.function)] += n
@@ -102,22 +125,25 @@ def _falls(index: Index, need: Need, nodes: Sequence[Node] | None) -> Counter[st
 @lru_cache(maxsize=8192)
 def _no_room(shelf: State | ClosedShelf, profiles: tuple[str, ...], function: str | None) -> str:
     setup = shelf.setup
-    allowed = [name for name in profiles if name in setup.allowed]
+    smallest_first = sorted(profiles, key=lambda name: size_of(setup.model, name))
+    allowed = [name for name in smallest_first if name in setup.allowed]
     if not allowed:
-        return f"is not allowed the layout {setup.model.profiles[profiles[0]].layout} by the operator"
+        return f"is not allowed to use the layout {setup.model.profiles[smallest_first[0]].layout}"
     if setup.fixed and function is None:
         return "is never reprogrammed (programming: fixed), so only loaded functions can be claimed"
     if isinstance(shelf, ClosedShelf):
         return shelf.why.value
+    no_unit = f", with no suitable unit of {function} free" if function else ""
     if setup.fixed:
-        return f"has no free unit of {function} loaded, and may not be reprogrammed (programming: fixed)"
+        return f"is never reprogrammed (programming: fixed){no_unit}"
     if not shelf.rooms:
-        return "is full"
+        return f"is full{no_unit}"
+    if any(PROFILE + name in shelf.rooms for name in allowed):
+        return "has room only in profiles that do not pass `where`"
     allowed = [name for name in allowed if setup.allowed[name].layout == shelf.layout]
     if not allowed:
-        return f"is in layout {shelf.layout} until its last claim is released"
-    name = min(allowed, key=setup.model.sizes.__getitem__)
-    return _no_room_for(shelf, name) + (f", and no free unit of {function}" if function else "")
+        return f"is in layout {shelf.layout}, which can change only when a device is empty"
+    return _no_room_for(shelf, allowed[0]) + no_unit
 
 
 def _no_room_for(state: State, name: str) -> str:
@@ -130,11 +156,9 @@ def _no_room_for(state: State, name: str) -> str:
         starts = ", ".join(str(partition.start) for partition in partitions)
         return f"has enough free slots, but not at a position where {name} can start ({starts})"
     if state.counts.get(name, 0) >= model.limits[name]:
-        return f"has its maximum of {model.limits[name]} {name}"
-    for counter, amount in clear[0].consumes:
-        if state.used.get(counter, 0) + amount > model.counters[counter]:
-            return f"has too little of the counter {counter} left for {name}"
-    return "has room only in profiles that do not pass `where`"
+        return f"has reached the maximum of {model.limits[name]} x {name}"
+    counter = next(c for c, amount in clear[0].consumes if state.used.get(c, 0) + amount > model.counters[c])
+    return f"has too little of the counter {counter} left for {name}"
 
 
 def _most_on_a_node(index: Index, name: str, nodes: Sequence[Node] | None) -> int:
@@ -145,16 +169,15 @@ def _most_on_a_node(index: Index, name: str, nodes: Sequence[Node] | None) -> in
 
 def _together(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> str:
     constraints = {"same": spec.same, "distinct": spec.distinct}
-    if spec.same or spec.distinct:
-        try:
-            fits = place(index, replace(spec, same=(), distinct=()), nodes, budget=Budget(STEP_BUDGET / 10))
-        except TooComplex:
-            fits = None
-        if fits:
-            named = " and ".join(f"`{word}: [{', '.join(keys)}]`" for word, keys in constraints.items() if keys)
+    named = " and ".join(f"`{word}: [{', '.join(keys)}]`" for word, keys in constraints.items() if keys)
+    try:
+        if named and (fits := place(index, replace(spec, same=(), distinct=()), nodes, (), Budget(STEP_BUDGET / 10))):
             return f"There is room on node {fits[0].device.node.name}, but no node has it in a way that meets {named}."
-    asked = " and ".join(map(str, spec.requests[:8])) + (" and the rest" if len(spec.requests) > 8 else "")
-    return (
-        f"There is room for some of it, but no one node has room for all of {asked} at once. "
-        "Ask for less, or make several claims."
-    )
+        condition = ""
+    except TooComplex:
+        condition = f" in a way that meets {named}"
+    asked = [str(request) for request in spec.requests[:_MOST_LISTED]]
+    if len(spec.requests) > _MOST_LISTED:
+        asked.append(f"{len(spec.requests) - _MOST_LISTED} more")
+    what = asked[0] if len(asked) == 1 else f"these together ({'; '.join(asked)})"
+    return f"No single node has room for {what}{condition}. Ask for less, or make several claims."

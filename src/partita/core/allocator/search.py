@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from partita.core.allocator.fitting import Fit, Fitter, Pick, Wanted
 from partita.core.allocator.index import Index
-from partita.core.allocator.need import Need
+from partita.core.allocator.need import Need, size_of
 from partita.core.allocator.single import best_device, shelves_with_room
-from partita.core.allocator.state import FUNCTION, PROFILE, State
+from partita.core.allocator.sizing import smallest_fit
+from partita.core.allocator.state import PROFILE, State
 from partita.core.allocator.stock import Choice
 from partita.core.allocator.sweep import Budget
 from partita.core.allocator.views import EVERY_DEVICE
@@ -25,6 +24,8 @@ STEP_BUDGET = 500_000
 # A claim of several grants takes the best of a few likely nodes. Only if none fits are all searched.
 _LIKELY = 4
 _COMPARED = 3
+# The views of an ordinary claim are built once and kept, so only those beyond them count as steps.
+_FREE_VIEWS = 8
 
 
 class Placed(NamedTuple):
@@ -53,6 +54,13 @@ def place(
         return None
     placed = [Placed(units[pick.need].pop(0), pick.device, pick.choice) for pick in picks]
     return sorted(placed, key=lambda one: one.request)
+
+
+def charge_for_views(index: Index, spec: ClaimSpec, budget: Budget) -> None:
+    """Each different `where` may need a pass over the fleet. It counts whether or not that has been made."""
+    filters = {f.key: f for request in spec.requests for f in index.need(request, spec.use).branches if f.tests}
+    for filter in islice(filters.values(), _FREE_VIEWS, None):
+        budget.spend(len(index.candidates(filter)))
 
 
 def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> None:
@@ -94,26 +102,20 @@ class _Search:
         if len(wanted) == 1 and wanted[0][1] == 1 and not (spec.same or spec.distinct):
             pick = self._best(wanted[0][0])
             return None if pick is None else [pick]
-        if not any(need.open for need, _ in wanted):
-            return self._several(wanted)
-
-        # Try the smallest profiles by name first: nodes can be looked up by their room for a name.
-        origins: dict[Need, list[Need]] = {}
-        for need, count in wanted:
+        floors = {}
+        for need in (need for need, _ in wanted if need.open):
             if (pick := self._best(need)) is None:
                 return None
-            named = need
-            if need.open:
-                named = self.index.need(replace(need.request, profile=pick.choice.partition.profile), spec.use)
-            origins.setdefault(named, []).extend([need] * count)
-        if picks := self._several([(named, len(needs)) for named, needs in origins.items()]):
-            return [pick._replace(need=origins[pick.need].pop()) for pick in picks]
-        return self._several(wanted)
+            floors[need] = size_of(pick.device.model, pick.choice.partition.profile)
+        if floors:
+            return smallest_fit(wanted, floors, self._several, self.budget)
+        return self._several(wanted, self.budget)
 
     def _best(self, need: Need) -> Pick | None:
         policy = self.spec.policy
         if self.nodes is not None:
             devices = [device for node in self.nodes for device in node.devices.values()]
+            self.budget.spend(len(devices))
             if policy == "spread":
                 devices.sort(key=lambda device: len(device.node.grants))
         else:
@@ -127,24 +129,24 @@ class _Search:
         best = min(ways, key=lambda way: way[0], default=None)
         return None if best is None else best[1]
 
-    def _several(self, wanted: Wanted) -> list[Pick] | None:
+    def _several(self, wanted: Wanted, budget: Budget) -> list[Pick] | None:
         asked: Counter[str] = Counter()
         for need, count in wanted:
             if not need.filters:
                 return None
-            if name := room_name(need):
-                asked[name] += count
+            if need.room:
+                asked[need.room] += count
         if self.nodes is None and not self._conceivable(asked):
             return None
 
-        fitter = Fitter(self.index.chooser, self.spec, wanted, self.kept, self.budget)
+        fitter = Fitter(self.index.chooser, self.spec, wanted, self.kept, budget)
         likely = self.nodes if self.nodes is not None else self._likely_nodes(wanted, asked)
-        fits: Iterator[Fit] = filter(None, map(fitter.greedily, self._roomy(likely, asked)))
+        fits: Iterator[Fit] = filter(None, map(fitter.greedily, self._roomy(likely, asked, budget)))
         compared = _COMPARED if self.nodes is None else _COMPARED * _LIKELY
         if fit := min(islice(fits, compared), key=self._preference, default=None):
             return fit.picks
         every = self.nodes if self.nodes is not None else self._possible_nodes(wanted, asked)
-        fit = next(filter(None, map(fitter.completely, self._roomy(every, asked))), None)
+        fit = next(filter(None, map(fitter.completely, self._roomy(every, asked, budget))), None)
         return None if fit is None else fit.picks
 
     def _preference(self, fit: Fit) -> tuple[object, ...]:
@@ -155,7 +157,7 @@ class _Search:
     def _conceivable(self, asked: Counter[str]) -> bool:
         """Rules out, without a look at any node, claims that no node could pass."""
         index, spec = self.index, self.spec
-        if (spec.same or spec.distinct) and not index.attribute_keys().issuperset((*spec.same, *spec.distinct)):
+        if (keys := {*spec.same, *spec.distinct} - {"device"}) and not keys <= index.attribute_keys():
             return False
         if "device" not in spec.same:
             return True
@@ -163,11 +165,12 @@ class _Search:
         states = (shelf for shelf in index.census(EVERY_DEVICE, None) if isinstance(shelf, State))
         return any(all(state.rooms.get(name, 0) >= n for name, n in profiles.items()) for state in states)
 
-    def _roomy(self, nodes: Iterable[Node], asked: Counter[str]) -> Iterator[Node]:
+    def _roomy(self, nodes: Iterable[Node], asked: Counter[str], budget: Budget) -> Iterator[Node]:
         seen = set()
         for node in nodes:
             if node not in seen:
                 seen.add(node)
+                budget.spend(1)
                 room = self.index.rooms.of(node)
                 if all(room.get(name, 0) >= n for name, n in asked.items()):
                     yield node
@@ -192,18 +195,15 @@ class _Search:
         levels = self._scarcest(asked)
         sources = [(sum(map(len, levels)), (index.rooms.nodes[n] for n in _in_turn(levels)))] if asked else []
         for need, _ in wanted:
-            shelves = [
-                ordinals
+            tiers = [
+                tier
                 for filter, profiles in need.branches.items()
-                for _, ordinals in shelves_with_room(index, index.view(filter), need, profiles, self.spec.policy)
+                for tier in shelves_with_room(index, index.view(filter), need, profiles, self.spec.policy)
             ]
+            tiers.sort(key=lambda tier: (tier[0], tier[1][0][0]))
+            shelves = [ordinals for _, equal in tiers for ordinals in equal]
             sources.append((sum(map(len, shelves)), (index.devices[n].node for n in _in_turn(shelves))))
         return min(sources, key=lambda source: source[0])[1]
-
-
-def room_name(need: Need) -> str | None:
-    request = need.request
-    return FUNCTION + request.function if request.function else PROFILE + request.profile if request.profile else None
 
 
 def _in_turn(lists: Sequence[Iterable[int]]) -> Iterator[int]:

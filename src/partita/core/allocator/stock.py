@@ -76,9 +76,12 @@ class Stock(NamedTuple):
         """Free units that need no programming."""
         return sum(region.free(function) for region in (*self.busy, *self.idle))
 
+    def settled(self) -> tuple[Region, ...]:
+        """The regions that keep their bitstream. One that may be reprogrammed is part of the state's room."""
+        return (*self.busy, *self.idle) if self.state.setup.fixed else self.busy
+
     def rooms(self) -> Mapping[str, int]:
-        # An idle region that may be reprogrammed is already part of the state's room.
-        regions = (*self.busy, *self.idle) if self.state.setup.fixed else self.busy
+        regions = self.settled()
         if not regions:
             return self.state.rooms
         rooms = dict(self.state.rooms)

@@ -4,7 +4,7 @@ Behind the sweep it does not matter which slots are taken, so the work grows wit
 and not with the ways to arrange it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from partita.core.errors import TooComplex
@@ -22,8 +22,9 @@ class Budget:
         self.limit = steps
         self.spent = 0
 
-    def spend(self, steps: int = 1) -> None:
-        self.spent += steps
+    def spend(self, steps: int, needs: int = 0) -> None:
+        """A step that handles a number for each of many needs counts as several."""
+        self.spent += steps * (1 + needs // 8)
         if self.spent > self.limit:
             raise TooComplex(
                 "The search for this claim was stopped before it found room or ruled it out. "
@@ -84,8 +85,8 @@ def sweep(start: Occupancy, sites: Sequence[Site], needs: int, budget: Budget) -
         best: dict[Hashable, Outcome] = {}
         wave = [outcome for outcome in frontier if _keep(best, outcome, ahead or 0, counted)]
         while wave:
-            grown = [new for outcome in wave for new in _grow(outcome, site)]
-            budget.spend(len(wave) + len(grown))
+            budget.spend(len(wave), needs)
+            grown = [new for outcome in wave for new in _grow(outcome, site, budget)]
             wave = [outcome for outcome in grown if _keep(best, outcome, ahead or 0, counted) and site.repeats]
         frontier = list(best.values())
     return frontier
@@ -101,11 +102,12 @@ def _keep(best: dict[Hashable, Outcome], outcome: Outcome, ahead: int, counted: 
     return True
 
 
-def _grow(outcome: Outcome, site: Site) -> Iterable[Outcome]:
+def _grow(outcome: Outcome, site: Site, budget: Budget) -> Iterable[Outcome]:
     if not site.held and outcome.occupancy.conflict(site.partition):
         return
     occupancy = outcome.occupancy if site.held else None
     for filling in site.fillings(outcome.serves):
+        budget.spend(1, len(filling.serves))
         if outcome.marks.isdisjoint(filling.marks):
             # A plain Occupancy: the states passed through here are not worth remembering.
             occupancy = occupancy or Occupancy.plus(outcome.occupancy, site.partition)
@@ -113,6 +115,11 @@ def _grow(outcome: Outcome, site: Site) -> Iterable[Outcome]:
             yield Outcome(
                 serves, outcome.marks | filling.marks, outcome.cost + filling.cost, occupancy, filling, outcome
             )
+
+
+def largest(found: Collection[Counts]) -> list[Counts]:
+    """Without those that another exceeds by one. More is never worse, since what is not needed is left unbuilt."""
+    return [c for c in found if not any((*c[:i], n + 1, *c[i + 1 :]) in found for i, n in enumerate(c))]
 
 
 def most_units(start: Occupancy, units: Mapping[str, int]) -> int:
@@ -125,9 +132,9 @@ def most_units(start: Occupancy, units: Mapping[str, int]) -> int:
             rivals = []
         total = sum(n * units[name] for name, n in fit.items() if name not in rivals)
         sites = [_giving(partition, units[name]) for name in rivals for partition in start.fitting(name)]
-        most = max(most, total + max(outcome.serves[0] for outcome in sweep(start, sites, 1, Budget(float("inf")))))
+        most = max(most, total - int(min(outcome.cost for outcome in sweep(start, sites, 0, Budget(float("inf"))))))
     return most
 
 
 def _giving(partition: Partition, units: int) -> Site:
-    return Site(partition, lambda _: (Filling(partition, (units,)),), repeats=partition.start is None)
+    return Site(partition, lambda _: (Filling(partition, (), cost=-units),), repeats=partition.start is None)
