@@ -12,9 +12,8 @@ from pathlib import Path
 import httpx
 import msgspec
 
+from partita.api import DEFAULT_PORT
 from partita.client.errors import PartitaError
-
-DEFAULT_PORT = 7878
 
 
 class Connection(msgspec.Struct, frozen=True):

@@ -50,7 +50,7 @@ class GrantStatus(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
 
 class Report(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A node's whole device list. Without `sender` it comes from a script, for a node that has no agent."""
+    """A node's whole device list. Without `sender` it comes from a script, and stands until an agent's next."""
 
     devices: Annotated[tuple[DeviceReport, ...], Meta(max_length=1024)]
     grants: tuple[GrantStatus, ...] = ()

@@ -10,7 +10,7 @@ from partita.core.errors import Invalid
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
 from partita.core.messages import GrantStatus, Report
-from partita.core.sessions import check_sender, is_ahead, mark_reported, new_epoch
+from partita.core.sessions import check_sender, completes, is_ahead, mark_reported, new_epoch
 
 
 class Retries(NamedTuple):
@@ -26,17 +26,14 @@ def is_news(fleet: Fleet, name: str, report: Report, revision: int) -> bool:
     difference = _checked(fleet, node, report)
     if node is None or (report.sender and is_ahead(fleet, report.sender.seen, revision)):
         return True
-    if _is_outdated(fleet, node, report):
+    if is_outdated(fleet, node, report):
         return False
-    return bool(node.record.epoch != fleet.epoch or difference.changed or difference.gone or report.grants)
+    return bool(completes(fleet, node, report.sender) or difference.changed or difference.gone or report.grants)
 
 
-def note_sequence(node: Node, report: Report) -> bool:
-    """False if a newer report has been seen."""
-    if report.sender is None:
-        return True
-    node.record.sequence = max(node.record.sequence, report.sender.sequence)
-    return node.record.sequence == report.sender.sequence
+def note_sequence(node: Node, report: Report) -> None:
+    if report.sender is not None:
+        node.record.sequence = max(node.record.sequence, report.sender.sequence)
 
 
 def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revision: int, retries: Retries) -> Node:
@@ -44,12 +41,12 @@ def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revi
     difference = _checked(fleet, node, report)
     if report.sender and is_ahead(fleet, seen := report.sender.seen, revision):
         new_epoch(fleet, context, f"the agent of {name} has seen revision {seen.number}, and this is {revision}")
-    if node and _is_outdated(fleet, node, report):
+    if node and is_outdated(fleet, node, report):
         return node
 
     if node is None:
         fleet.record(context, "node-added", "its first report", name)
-    node = mark_reported(fleet, name)
+    node = mark_reported(fleet, name, report.sender)
     note_sequence(node, report)
     touched = _apply_devices(fleet, context, node, difference)
     # Before any claim is placed again, so that this node's other devices can take it.
@@ -85,7 +82,7 @@ def _checked(fleet: Fleet, node: Node | None, report: Report) -> Difference:
     return compare(fleet, node, report.devices)
 
 
-def _is_outdated(fleet: Fleet, node: Node, report: Report) -> bool:
+def is_outdated(fleet: Fleet, node: Node, report: Report) -> bool:
     """What is foreign was judged against a wanted state, so one from another epoch makes the report worthless."""
     sender = report.sender
     return sender is not None and (sender.sequence < node.record.sequence or sender.seen.epoch != fleet.epoch)

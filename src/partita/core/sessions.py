@@ -50,8 +50,6 @@ def check_sender(fleet: Fleet, name: str, sender: Sender | None) -> Node | None:
     node = fleet.nodes.get(name)
     binding = node.record.binding if node else None
     if sender is None:
-        if node and binding and node.live:
-            raise NodeTaken(f"An agent speaks for the node {name}, so nobody else may report it.")
         return node
     _check_ledger(fleet, sender.seen)
     if binding is None or binding.session != sender.session:
@@ -78,8 +76,13 @@ def new_epoch(fleet: Fleet, context: Context, why: str) -> None:
         fleet.changes.wanted.add(node.name)
 
 
-def mark_reported(fleet: Fleet, name: str) -> Node:
+def completes(fleet: Fleet, node: Node, sender: Sender | None) -> bool:
+    """Whether this report is the one that the node owes. Where there is an agent, only it knows what is held."""
+    return node.record.epoch != fleet.epoch and (sender is not None or node.record.binding is None)
+
+
+def mark_reported(fleet: Fleet, name: str, sender: Sender | None) -> Node:
     node = fleet.nodes.get(name)
-    if node and node.record.epoch == fleet.epoch:
+    if node and not completes(fleet, node, sender):
         return node
     return fleet.put_node(name, replace(node.record if node else NodeRecord(), epoch=fleet.epoch))

@@ -1,0 +1,1 @@
+"""What the agent needs from each family of hardware."""

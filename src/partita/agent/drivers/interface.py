@@ -1,0 +1,76 @@
+"""The driver interface.
+
+The agent makes one call at a time for each device, and calls for different devices overlap. A driver
+that blocks must do so in a thread. It decides nothing: the agent says what to build, and where.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from partita.api.agents import Order
+from partita.core.claims import Attach
+from partita.core.inventory import DeviceReport
+from partita.core.model import Model
+
+
+class DriverError(Exception):
+    """The hardware refused or failed. Users read the message, as the cause."""
+
+
+class Missing(DriverError):
+    """What was built is gone, or was only half made. It may be built again."""
+
+
+class Present(Struct, frozen=True, omit_defaults=True):
+    """A partition, or a function unit in one, that exists on the hardware, whoever made it."""
+
+    handle: str
+    profile: str
+    start: int | None = None
+    instance: int = 0
+    function: str | None = None
+    unit: int | None = None
+    # A process or VM has it open.
+    busy: bool = False
+
+    def is_at(self, order: Order) -> bool:
+        place = (order.partition.profile, order.partition.start, order.instance, order.function, order.unit)
+        return (self.profile, self.start, self.instance, self.function, self.unit) == place
+
+
+class Found(Struct, frozen=True):
+    """One card. The agent applies its rules to `report`, and works out what is foreign."""
+
+    report: DeviceReport
+    model: Model
+    address: str | None = None
+    # vendor:device, as in 10de:20b0.
+    pci_id: str | None = None
+    # A grant that the hardware keeps no trace of, such as a whole card, need not be listed.
+    partitions: tuple[Present, ...] = ()
+
+
+class Driver(Protocol):
+    @property
+    def simulated(self) -> bool:
+        """Real devices are left alone until a rule hands them to the agent. Simulated ones are not."""
+
+    async def discover(self) -> Sequence[Found]:
+        """Every card. Changes nothing."""
+
+    async def inspect(self, device: str) -> Found | None:
+        """One card as it is now, or None if it is gone. Changes nothing."""
+
+    async def build(self, order: Order) -> str:
+        """Make the partition or unit, and return its handle.
+
+        That includes a change of layout and programming. Unclaimed loaded regions in the way are given up.
+        """
+
+    async def verify(self, order: Order, handle: str) -> Attach:
+        """Read it back, changing nothing. Raises Missing, or DriverError if it was changed from outside."""
+
+    async def remove(self, order: Order, handle: str) -> None:
+        """Remove it and clean up, unless it is in use. Does nothing if the handle is gone or is now something else."""

@@ -1,0 +1,121 @@
+"""What the agent means to build and has built. It is written before the hardware is touched."""
+
+import os
+import uuid
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from partita.api.agents import Order
+from partita.core.messages import Seen
+
+FILE_NAME = "journal.json"
+_FORMAT = 1
+
+
+class JournalError(Exception):
+    pass
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    order: Order
+    # None until the build has returned.
+    handle: str | None = None
+    # The device's handles before the build, which therefore are not this grant's.
+    before: tuple[str, ...] = ()
+
+
+class _Content(Struct):
+    format: int
+    agent: str
+    boot: str
+    run: int = 0
+    seen: Seen | None = None
+    entries: dict[str, Entry] = {}
+
+
+class Journal:
+    """Opening it starts a new run. The caller makes sure that no other agent has it open.
+
+    `durable=False` skips the fsync, for hardware that would not outlive this machine's power either.
+    """
+
+    def __init__(self, folder: Path, boot: str, *, durable: bool = True) -> None:
+        self._path = folder / FILE_NAME
+        self._durable = durable
+        self._content = self._read() or _Content(_FORMAT, str(uuid.uuid4()), boot)
+        self._content.run += 1
+        if self._content.boot != boot:
+            # Handles are reused from boot to boot, so those of an earlier one prove nothing.
+            self._content.boot, self._content.entries = boot, {}
+        self.save()
+
+    def _read(self) -> _Content | None:
+        try:
+            content = msgspec.json.decode(self._path.read_bytes(), type=_Content)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise JournalError(f"cannot read the journal {self._path}: {error.strerror}") from error
+        except msgspec.DecodeError as error:
+            advice = "Move it away: the agent then adopts the partitions whose handles the ledger has."
+            raise JournalError(f"the journal {self._path} is damaged ({error}). {advice}") from error
+        if content.format != _FORMAT:
+            raise JournalError(f"the journal {self._path} has format {content.format}; is it from a newer version?")
+        return content
+
+    @property
+    def agent(self) -> str:
+        return self._content.agent
+
+    @property
+    def boot(self) -> str:
+        return self._content.boot
+
+    @property
+    def run(self) -> int:
+        return self._content.run
+
+    @property
+    def seen(self) -> Seen | None:
+        return self._content.seen
+
+    def see(self, seen: Seen | None) -> None:
+        """A new ledger or epoch is saved at once. A new number is saved with the first thing done about it."""
+        old, self._content.seen = self._content.seen, seen
+        if old is None or seen is None or (old.ledger, old.epoch) != (seen.ledger, seen.epoch):
+            self.save()
+
+    def get(self, grant: str) -> Entry | None:
+        return self._content.entries.get(grant)
+
+    def on(self, device: str) -> list[Entry]:
+        return [entry for entry in self._content.entries.values() if entry.order.device == device]
+
+    def put(self, entry: Entry) -> None:
+        self._content.entries[entry.order.grant] = entry
+        self.save()
+
+    def drop(self, grant: str) -> None:
+        if self._content.entries.pop(grant, None):
+            self.save()
+
+    def save(self) -> None:
+        draft = self._path.with_suffix(".new")
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(msgspec.json.encode(self._content))
+                file.flush()
+                if self._durable:
+                    os.fsync(file.fileno())
+            draft.replace(self._path)
+            if self._durable:
+                folder = os.open(self._path.parent, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+        except OSError as error:
+            raise JournalError(f"cannot write the journal {self._path}: {error.strerror}") from error

@@ -1,0 +1,250 @@
+"""Makes one device match the wanted state, one step at a time, so that a slow device holds up no other."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from partita.agent.drivers.interface import Driver, DriverError, Found, Missing
+from partita.agent.journal import Entry, Journal
+from partita.agent.ownership import obstacle, occupants, recognised
+from partita.agent.settings import AgentSettings, under_rules
+from partita.api.agents import Order, WantedGrant
+from partita.core.inventory import DeviceReport, Foreign
+from partita.core.messages import GrantStatus
+
+_LONGEST_CAUSE = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Shared(NamedTuple):
+    """What all the keepers of one agent have in common."""
+
+    journal: Journal
+    settings: AgentSettings
+    tasks: asyncio.TaskGroup
+    # Called when there may be something new to report.
+    changed: Callable[[], None]
+
+
+class Keeper:
+    def __init__(self, device: str, driver: Driver | None, found: Found | None, shared: Shared) -> None:
+        self.device = device
+        # None for a device that only the ledger knows of.
+        self.driver = driver
+        self.found = found
+        self.wanted: Mapping[str, WantedGrant] = {}
+        self._shared = shared
+        self._journal = shared.journal
+        self._statuses: dict[str, GrantStatus] = {}
+        # Grants whose last attempt failed, and whose next is not due yet.
+        self._resting: set[str] = set()
+        self._working = self._again = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.wanted or self._working or self._journal.on(self.device))
+
+    def want(self, wanted: Mapping[str, WantedGrant]) -> None:
+        old, self.wanted = self.wanted, wanted
+        news = [name for name, grant in wanted.items() if name not in old or grant.releasing != old[name].releasing]
+        for grant_id in (*news, *old.keys() - wanted.keys()):
+            self._statuses.pop(grant_id, None)
+            self._resting.discard(grant_id)
+        self._recognise()
+        if news:
+            self.poke()
+
+    def poke(self) -> None:
+        self._again = True
+        if not self._working:
+            self._working = True
+            self._shared.tasks.create_task(self._work())
+
+    def report(self) -> DeviceReport | None:
+        if self.found is None:
+            return None
+        entries = self._journal.on(self.device)
+        ours = {entry.handle for entry in entries if entry.order.grant in self.wanted}
+        others = (one for one in occupants(self.found, entries) if one.handle not in ours)
+        foreign = tuple(Foreign(one.profile, one.start, one.instance, one.handle) for one in others)
+        report = self._ruled(self.found)
+        return replace(report, foreign=foreign) if foreign else report
+
+    def statuses(self) -> Iterator[GrantStatus]:
+        """Those that the wanted state does not reflect yet."""
+        for grant_id, status in self._statuses.items():
+            grant = self.wanted[grant_id]
+            known = {
+                "building": not grant.confirmed,
+                "ready": grant.confirmed and (grant.attach, grant.handle) == (status.attach, status.handle),
+                "trouble": grant.trouble == status.cause,
+                "blocked": grant.trouble == status.cause,
+                "released": False,
+            }
+            if not known[status.status]:
+                yield status
+
+    def _ruled(self, found: Found) -> DeviceReport:
+        return under_rules(found, self.driver is not None and self.driver.simulated, self._shared.settings.rules)
+
+    async def _work(self) -> None:
+        while self._again:
+            self._again = False
+            await self._pass()
+            self._shared.changed()
+        self._working = False
+
+    async def _pass(self) -> None:
+        """Releases come first, since they make room. Nothing is built before all that exists has been read back."""
+        await self._look()
+        for grant_id in [name for name, grant in self.wanted.items() if grant.releasing]:
+            await self._release(grant_id)
+        if self.driver is None or self.found is None or self.found.report.health != "ok":
+            # The ledger wants each grant confirmed afresh once the device is back.
+            self._statuses = {name: status for name, status in self._statuses.items() if self.wanted[name].releasing}
+            return
+        for entry in self._journal.on(self.device):
+            grant = self.wanted.get(entry.order.grant)
+            if not (grant and grant.releasing):
+                await self._verify(self.driver, entry)
+        for grant_id in list(self.wanted):
+            await self._build(self.driver, grant_id)
+
+    async def _look(self) -> None:
+        if self.driver is not None:
+            try:
+                self.found = await self.driver.inspect(self.device)
+            except Exception as error:
+                fault = f"cannot be read: {_cause(error)}"
+                self.found = self.found and replace(
+                    self.found, report=replace(self.found.report, health="failed", fault=fault)
+                )
+                return
+        self._recognise()
+
+    def _recognise(self) -> None:
+        if self.found is not None:
+            entries = self._journal.on(self.device)
+            for entry in list(recognised(self.found, entries, self.wanted.values(), self._journal.boot)):
+                log.info("adopted %s as %s", entry.handle, _named(entry.order))
+                self._journal.put(entry)
+
+    async def _build(self, driver: Driver, grant_id: str) -> None:
+        """Intent, then the build, then the handle, and only after reading it back, `ready`."""
+        grant, found = self.wanted.get(grant_id), self.found
+        if grant is None or grant.releasing or self._journal.get(grant_id) or grant_id in self._resting:
+            return
+        if found is None or found.report.health != "ok":
+            return
+        order = grant.order
+        if why := obstacle(order, self._ruled(found), found, occupants(found, self._journal.on(self.device))):
+            self._give_up(order, "trouble", why)
+            return
+        if grant.confirmed:
+            self._say(GrantStatus(grant_id, "building"))
+        self._journal.put(Entry(order, before=tuple(present.handle for present in found.partitions)))
+        try:
+            handle = await driver.build(order)
+        except Exception as error:
+            # Whatever it left half made is recognised now, and cleared away like any broken partition.
+            await self._look()
+            if entry := self._journal.get(grant_id):
+                await self._clear(driver, entry)
+            self._give_up(order, "trouble", _cause(error))
+            return
+        entry = Entry(order, handle)
+        self._journal.put(entry)
+        await self._look()
+        try:
+            self._say(GrantStatus(grant_id, "ready", await driver.verify(order, handle), handle))
+            log.info("built %s as %s", _named(order), handle)
+        except Exception as error:
+            self._give_up(order, "trouble", f"it was built, but cannot be read back: {_cause(error)}")
+
+    async def _verify(self, driver: Driver, entry: Entry) -> None:
+        order = entry.order
+        if entry.handle is None:
+            self._journal.drop(order.grant)  # the agent stopped before the build had made anything
+            return
+        try:
+            self._say(GrantStatus(order.grant, "ready", await driver.verify(order, entry.handle), entry.handle))
+        except Missing:
+            if (status := self._statuses.get(order.grant)) and status.status == "ready":
+                self._say(GrantStatus(order.grant, "building"))
+            if order.grant not in self.wanted:
+                # No release names it, so any remains stay where they are, as foreign.
+                self._journal.drop(order.grant)
+            elif order.grant not in self._resting and (why := await self._clear(driver, entry)):
+                self._give_up(order, "trouble", f"it is broken, and cannot be cleared away: {why}")
+        except Exception as error:
+            self._say(GrantStatus(order.grant, "trouble", cause=_cause(error)))
+
+    async def _release(self, grant_id: str) -> None:
+        """A pass does one thing at a time, so by now any build of this grant has ended."""
+        grant = self.wanted.get(grant_id)
+        if grant is None or grant_id in self._resting:
+            return
+        entry = self._journal.get(grant_id)
+        if entry and self.driver and self.found:
+            if why := await self._clear(self.driver, entry):
+                self._give_up(grant.order, "blocked", why)
+                return
+            log.info("removed %s", _named(grant.order))
+        # Should a vanished device return with the partition still on it, that is reported as foreign.
+        self._journal.drop(grant_id)
+        self._say(GrantStatus(grant_id, "released"))
+
+    async def _clear(self, driver: Driver, entry: Entry) -> str | None:
+        """Remove what the entry owns, and then the entry. Returns why not, if it cannot."""
+        if entry.handle is not None:
+            if self.found and not self._ruled(self.found).managed:
+                return "the agent's settings do not hand it this device"
+            try:
+                await driver.remove(entry.order, entry.handle)
+            except Exception as error:
+                return _cause(error)
+            await self._look()
+            remaining = self.found.partitions if self.found else ()
+            if any(present.handle == entry.handle and present.is_at(entry.order) for present in remaining):
+                return f"{entry.handle} is still there after its removal"
+        self._journal.drop(entry.order.grant)
+        return None
+
+    def _say(self, status: GrantStatus) -> None:
+        grant = self.wanted.get(status.grant)
+        if grant and grant.releasing == (status.status in ("blocked", "released")):
+            self._statuses[status.grant] = status
+            self._shared.changed()
+
+    def _give_up(self, order: Order, status: Literal["trouble", "blocked"], cause: str) -> None:
+        """For now: it is tried again for as long as the ledger wants it."""
+        grant = self.wanted.get(order.grant)
+        if grant is None or grant.releasing != (status == "blocked"):
+            return
+        outcome = GrantStatus(order.grant, status, cause=cause[:_LONGEST_CAUSE])
+        if self._statuses.get(order.grant) != outcome:
+            log.warning("cannot %s %s: %s", "remove" if grant.releasing else "build", _named(order), cause)
+        self._say(outcome)
+        self._resting.add(order.grant)
+        self._shared.tasks.create_task(self._retry(order.grant))
+
+    async def _retry(self, grant_id: str) -> None:
+        await asyncio.sleep(self._shared.settings.retry_seconds)
+        if grant_id in self._resting:
+            self._resting.remove(grant_id)
+            self.poke()
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, DriverError):
+        log.error("a driver failed", exc_info=error)
+    return (str(error) or type(error).__name__)[: _LONGEST_CAUSE - 100]
+
+
+def _named(order: Order) -> str:
+    unit = f"{order.function} unit {order.unit} in " if order.function else ""
+    return f"{unit}{order.partition} on {order.device}"

@@ -1,0 +1,150 @@
+"""Puts an agent together: its node's name, identity, drivers and journal."""
+
+import logging
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fcntl import LOCK_EX, LOCK_NB, flock
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import DecodeError
+
+from partita.agent.drivers.interface import Driver, Found
+from partita.agent.journal import Journal, JournalError
+from partita.agent.loop import Agent
+from partita.agent.settings import AgentSettings, checked, under_rules
+from partita.cli.failure import Failure
+from partita.cli.running import given, settings_from
+from partita.client.connection import find
+from partita.client.errors import Refused
+from partita.client.link import HttpLink
+from partita.core.errors import OtherLedger, suggest
+from partita.core.inventory import DeviceReport, check_layouts
+from partita.core.names import NodeName
+from partita.formats.fleets import load_fleet
+from partita.formats.typed import convert
+from partita.simulator.machine import Faults, Machine
+
+log = logging.getLogger(__name__)
+
+_NO_DRIVERS = "this version has no drivers for real hardware, so it finds no devices; --simulate FLEET gives it some"
+
+
+class _Host(NamedTuple):
+    machine: str
+    boot: str
+    drivers: Sequence[Driver]
+
+
+def agent_settings(file: Path | None, server: str | None, node: str | None, state: Path | None) -> AgentSettings:
+    return settings_from(file, AgentSettings, checked, given(server=server, node=node, state=state))
+
+
+async def run_agent(settings: AgentSettings, root: Path, simulate: Path | None, faults: Faults, *, join: bool) -> None:
+    node = _node_name(settings)
+    connection = find(settings.server, _text(Path(settings.token_file), "the token") if settings.token_file else None)
+    folder = Path(settings.state) if settings.state else _checked_root(root) / "var/lib/partita/agent"
+    if simulate and not settings.state:
+        folder = folder.with_name("simulated") / node
+    machine = simulate and _machine(simulate, node, faults)
+    with _locked(folder):
+        host = _simulated_host(machine, node, folder) if machine else _real_host(root)
+        await _cards(host.drivers, settings)
+        link = HttpLink(connection)
+        try:
+            journal = Journal(folder, host.boot)
+            if join:
+                journal.see(None)
+            await Agent(node, host.machine, host.drivers, journal, link, settings).run()
+        except JournalError as error:
+            raise Failure(str(error)) from None
+        except Refused as error:
+            if error.code == OtherLedger.code:
+                raise Failure(f"{error} To obey that one, start the agent once with --join.") from None
+            raise
+        finally:
+            await link.close()
+
+
+async def discovered(settings: AgentSettings, root: Path, simulate: Path | None) -> list[tuple[DeviceReport, Found]]:
+    drivers = [_machine(simulate, _node_name(settings), Faults())] if simulate else _real_drivers(root)
+    return await _cards(drivers, settings)
+
+
+async def _cards(drivers: Sequence[Driver], settings: AgentSettings) -> list[tuple[DeviceReport, Found]]:
+    """Also holds the rules against the cards, which a settings file alone cannot show to be wrong."""
+    cards = [(driver, found) for driver in drivers for found in await driver.discover()]
+    for i, rule in enumerate(settings.rules):
+        matched = [found for _, found in cards if rule.match.matches(found)]
+        if not matched:
+            log.warning("rules[%d] matches no device here", i)
+        for found in matched:
+            check_layouts(found.model, rule.layouts or (), ("rules", i, "layouts"))
+    return [(under_rules(found, driver.simulated, settings.rules), found) for driver, found in cards]
+
+
+def _node_name(settings: AgentSettings) -> str:
+    name = settings.node or socket.gethostname()
+    convert(name, NodeName, ("the host name, for want of --node",))
+    return name
+
+
+def _checked_root(root: Path) -> Path:
+    if not root.is_dir():
+        raise Failure(f"--root {root} is not a folder")
+    return root
+
+
+def _real_drivers(root: Path) -> list[Driver]:
+    _checked_root(root)
+    log.warning(_NO_DRIVERS)
+    return []
+
+
+def _real_host(root: Path) -> _Host:
+    machine = _text(root / "etc/machine-id", "this machine's id")
+    return _Host(machine, _text(root / "proc/sys/kernel/random/boot_id", "the boot id"), _real_drivers(root))
+
+
+def _machine(fleet: Path, node: str, faults: Faults) -> Machine:
+    spec = load_fleet(fleet)
+    if node not in spec.nodes:
+        hint = suggest(node, list(spec.nodes)[:1000]) or f" Give --node, such as {next(iter(spec.nodes), 'none')}."
+        raise Failure(f"{fleet} has no node {node!r}.{hint}")
+    return Machine(spec.nodes[node], spec.models, faults)
+
+
+def _simulated_host(machine: Machine, node: str, folder: Path) -> _Host:
+    file = folder / "hardware.json"
+    try:
+        machine.keep_in(file)
+    except (OSError, DecodeError) as error:
+        raise Failure(f"cannot use {file}: {error}. Removing it is a power cut.") from None
+    return _Host(f"simulated-{node}", machine.boot, [machine])
+
+
+def _text(path: Path, what: str) -> str:
+    try:
+        text = path.read_text(errors="replace").strip()
+    except OSError as error:
+        raise Failure(f"cannot read {what} from {path}: {error.strerror}") from None
+    if not text:
+        raise Failure(f"cannot read {what} from {path}: the file is empty")
+    return text
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """One agent to a journal: the server takes a later run on it as proof that the earlier has ended."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise Failure(f"cannot keep a journal in {folder}: {error.strerror}. Choose a folder with --state.") from None
+    with lock:
+        try:
+            flock(lock, LOCK_EX | LOCK_NB)
+        except BlockingIOError:
+            raise Failure(f"another agent is running on the journal in {folder}") from None
+        yield

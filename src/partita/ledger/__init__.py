@@ -1,0 +1,1 @@
+"""The only writer: it decides commands in memory, commits them in groups, and only then answers."""

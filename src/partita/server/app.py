@@ -1,0 +1,89 @@
+"""The ASGI app: checks the token, decodes input strictly, calls the route and encodes its reply."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_type_hints
+from urllib.parse import parse_qs
+
+import msgspec
+from litestar import Litestar, Request, Response
+from litestar.handlers import HTTPRouteHandler
+
+from partita.core.errors import Invalid
+from partita.formats.typed import convert, decode_json
+from partita.server import openapi
+from partita.server.errors import MAX_BODY, as_reply
+from partita.server.routes import agents, catalogue, claims, fleet, ledger
+from partita.server.routing import Call, Query, Reply, Route, route
+from partita.server.service import Service
+
+_encode = msgspec.json.Encoder().encode
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+@route("GET", "/openapi.json", {200: dict[str, Any]}, public=True)
+async def get_openapi(call: Call[Query, None]) -> Reply:
+    """This document."""
+    return 200, _document()
+
+
+_MODULES = (claims, fleet, catalogue, agents, ledger)
+ROUTES = [*(one for module in _MODULES for one in vars(module).values() if isinstance(one, Route)), get_openapi]
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return openapi.document(ROUTES)
+
+
+def make_app(service: Service) -> Litestar:
+    return Litestar(
+        [_handler(service, one) for one in ROUTES],
+        exception_handlers={Exception: _error_response},
+        request_max_body_size=MAX_BODY,
+        openapi_config=None,
+        logging_config=None,
+    )
+
+
+def _handler(service: Service, route: Route) -> HTTPRouteHandler:
+    fields = get_type_hints(route.query)
+
+    async def handle(request: Request[Any, Any, Any]) -> Response[bytes]:
+        try:
+            who = "" if route.public else service.tokens.who(request.headers.get("authorization"))
+            text = request.scope["query_string"]
+            query = convert(_parameters(text, fields), route.query) if text else route.query()
+            body = decode_json(await request.body(), route.body) if route.body else None
+            reply = await route.handler(Call(service, who, request.path_params.get("name", ""), query, body))
+        except Exception as error:
+            reply = as_reply(error)
+        return _response(*reply)
+
+    return HTTPRouteHandler(route.path.replace("{name}", "{name:str}"), http_method=route.method, status_code=200)(
+        handle
+    )
+
+
+def _parameters(text: bytes, fields: Mapping[str, Any]) -> dict[str, object]:
+    """A query's text as the types that its fields have. What will not convert stays text, and is refused by name."""
+    parameters: dict[str, object] = {}
+    for name, values in parse_qs(text.decode(errors="replace"), keep_blank_values=True).items():
+        field = fields.get(name)
+        if len(values) > 1 and field != list[str]:
+            raise Invalid("this parameter is given more than once", (name,))
+        parameters[name] = values if field == list[str] else values[0]
+        if field is int or field is float:
+            with suppress(ValueError):
+                parameters[name] = field(values[0])
+    return parameters
+
+
+def _response(status: int, body: object) -> Response[bytes]:
+    content = b"" if body is None else _encode(body)
+    return Response(content, status_code=status, media_type="application/json", headers=_HEADERS.get(status))
+
+
+def _error_response(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    return _response(*as_reply(error))

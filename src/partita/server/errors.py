@@ -1,0 +1,39 @@
+"""The one place where an exception becomes a reply."""
+
+import logging
+from http import HTTPStatus
+
+from litestar.exceptions import HTTPException
+
+from partita.api.replies import Error
+from partita.core import errors
+from partita.ledger.store.database import StoreError
+from partita.server.auth import Unauthorized
+
+MAX_BODY = 8 * 2**20
+
+log = logging.getLogger(__name__)
+
+# Any other rejection conflicts with the present state.
+_STATUSES = {errors.Invalid.code: 400, errors.NotFound.code: 404, errors.TooComplex.code: 422}
+_FROM_LITESTAR = {
+    404: Error("not_found", "There is no such route. /openapi.json lists them."),
+    405: Error("method_not_allowed", "This route does not take that method."),
+    413: Error("too_large", f"A body may have at most {MAX_BODY // 2**20} MiB."),
+}
+
+
+def as_reply(error: Exception) -> tuple[int, Error]:
+    if isinstance(error, errors.Rejected):
+        reasons = error.reasons if isinstance(error, errors.NoCapacity) else None
+        models = error.models if isinstance(error, errors.UnknownModels) else None
+        return _STATUSES.get(error.code, 409), Error(error.code, str(error), reasons, models)
+    if isinstance(error, Unauthorized):
+        return 401, Error("unauthorized", str(error))
+    if isinstance(error, StoreError):
+        return 503, Error("unavailable", f"The server {error}. A claim can safely be repeated under the same name.")
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        return status, _FROM_LITESTAR.get(status) or Error(HTTPStatus(status).name.lower(), error.detail)
+    log.error("a request failed", exc_info=error)
+    return 500, Error("internal", "The server met a fault of its own, and has logged it.")

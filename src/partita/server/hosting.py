@@ -1,0 +1,61 @@
+"""Runs the app under uvicorn for as long as a block lasts."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Generator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from partita.server.app import make_app
+from partita.server.service import Service
+
+# Longer than clients keep an idle connection, so that it is always the client that closes it.
+_KEEP_ALIVE_SECONDS = 75
+_GRACE_SECONDS = 5
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """Signals belong to the command, which has more than the server to stop."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=4096)
+
+
+def local_url(listener: socket.socket) -> str:
+    """Where programs on this machine reach it."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def hosted(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        make_app(service),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=4096,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = _Server(config)
+    await service.add_builtin_models()
+    clock = asyncio.create_task(service.nodes.keep_time())
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        clock.cancel()
+        service.stop_waiting()
+        server.should_exit = True
+        await serving

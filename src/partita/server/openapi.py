@@ -1,0 +1,61 @@
+"""The OpenAPI document, from the routes' declarations and the very types that decode their input."""
+
+import inspect
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from partita.api.replies import Error
+from partita.server.routes.ledger import VERSION
+from partita.server.routing import Route
+
+
+def document(routes: Sequence[Route]) -> dict[str, Any]:
+    used = (one for route in routes for one in (route.query, route.body, *route.replies.values()))
+    types = list(dict.fromkeys([Error, *filter(None, used)]))
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
+    # A query's fields become parameters, so it is no schema of its own.
+    queries = {query: components.pop(schemas[query]["$ref"].rpartition("/")[2]) for query in {r.query for r in routes}}
+    paths: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas, queries[route.query])
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Partita", "version": VERSION, "description": "Hands out parts of accelerators."},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> dict[str, Any]:
+    def content(body: Any) -> dict[str, Any]:
+        return {} if body is None else {"content": {"application/json": {"schema": schemas[body]}}}
+
+    errors = {400, *route.errors, *(() if route.public else (401, 503)), *((413,) if route.body else ())}
+    summary, _, description = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
+    parameters = [{"name": name, "in": "query", "schema": _given(s)} for name, s in query["properties"].items()]
+    if "{name}" in route.path:
+        parameters.insert(0, {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}})
+    operation = {
+        "operationId": route.handler.__name__,
+        "summary": summary,
+        "description": description,
+        "parameters": parameters,
+        "responses": {
+            str(status): {"description": HTTPStatus(status).phrase, **content(body)}
+            for status, body in {**route.replies, **dict.fromkeys(sorted(errors), Error)}.items()
+        },
+    }
+    if route.body:
+        operation["requestBody"] = {"required": True, **content(route.body)}
+    return operation | ({"security": []} if route.public else {})
+
+
+def _given(schema: dict[str, Any]) -> dict[str, Any]:
+    """A parameter can be left out, but never null."""
+    options: list[dict[str, Any]] = schema.get("anyOf", [schema])
+    return next(option for option in options if option.get("type") != "null")

@@ -1,0 +1,59 @@
+"""Models and bitstreams."""
+
+from functools import partial
+
+from partita.api import replies
+from partita.core import catalogue
+from partita.core.changes import Context
+from partita.core.errors import NotFound, suggest
+from partita.core.fleet import Fleet
+from partita.core.model import Bitstream, Model
+from partita.server import views
+from partita.server.paging import Paged
+from partita.server.routing import Call, Query, Reply, route
+
+
+@route("GET", "/v1/models", {200: replies.Page[replies.Model]}, query=Paged)
+async def list_models(call: Call[Paged, None]) -> Reply:
+    """Models, by name and digest."""
+    after = call.query.cursor(tuple[str, str]) or ("", "")
+    fleet = await call.service.ledger.read()
+    keyed = sorted({(model.name, digest): model for digest, model in fleet.models.items()}.items())
+    return 200, call.query.page((pair for pair in keyed if pair[0] > after), partial(views.model, fleet))
+
+
+@route("GET", "/v1/models/{name}", {200: replies.Model}, errors=(404,))
+async def get_model(call: Call[Query, None]) -> Reply:
+    """The model with this digest, or the newest with this name."""
+    fleet = await call.service.ledger.read()
+    model = fleet.models.get(call.name) or fleet.newest_models.get(call.name)
+    if model is None:
+        raise NotFound(f"There is no model {call.name!r}.{suggest(call.name, fleet.newest_models)}")
+    return 200, views.model(fleet, model)
+
+
+@route("POST", "/v1/models", {201: replies.Model, 200: replies.Model}, body=Model)
+async def add_model(call: Call[Query, Model]) -> Reply:
+    """Add a model. Models never change: other content under the same name is another model."""
+
+    def command(fleet: Fleet, context: Context) -> Reply:
+        return 201 if catalogue.add_model(fleet, context, call.body) else 200, views.model(fleet, call.body)
+
+    return await call.service.ledger.write(call.who, command)
+
+
+@route("GET", "/v1/bitstreams", {200: replies.Page[replies.Bitstream]}, query=Paged)
+async def list_bitstreams(call: Call[Paged, None]) -> Reply:
+    """Bitstreams, by name."""
+    after = call.query.cursor(str) or ""
+    fleet = await call.service.ledger.read()
+    return 200, call.query.page((pair for pair in sorted(fleet.bitstreams.items()) if pair[0] > after), views.bitstream)
+
+
+@route("POST", "/v1/bitstreams", {200: replies.Bitstream}, body=Bitstream, errors=(409,))
+async def add_bitstream(call: Call[Query, Bitstream]) -> Reply:
+    """Say which functions a bitstream gives. One that a claim uses cannot change."""
+    await call.service.ledger.write(
+        call.who, lambda fleet, context: catalogue.add_bitstreams(fleet, context, [call.body])
+    )
+    return 200, views.bitstream(call.body)

@@ -1,0 +1,102 @@
+"""Looking at nodes, devices and what they could give."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Annotated
+
+from msgspec import Meta
+
+from partita.api import replies
+from partita.core.allocator.availability import function_rooms
+from partita.core.devices import Device, Node
+from partita.core.fleet import Fleet
+from partita.core.names import Word
+from partita.server import views
+from partita.server.paging import Paged
+from partita.server.routing import Call, Query, Reply, route
+
+_Listed = Annotated[str, Meta(description="Separated by commas. By default, all.")]
+
+
+class NodeQuery(Query, frozen=True):
+    node: Word | None = None
+
+
+class DevicesQuery(Paged, frozen=True):
+    node: Word | None = None
+    kind: Word | None = None
+
+
+class AcceleratorsQuery(Paged, frozen=True):
+    hosts: _Listed = ""
+    function: _Listed = ""
+
+
+def _nodes_from(fleet: Fleet, first: str) -> Iterator[Node]:
+    return map(fleet.nodes.__getitem__, fleet.nodes.irange(first))
+
+
+def _devices(nodes: Iterable[Node]) -> Iterator[tuple[tuple[str, int, str], Device]]:
+    for node in nodes:
+        # Shorter names first, so that gpu-2 comes before gpu-10.
+        keyed = {(node.name, len(device.report.name), device.report.name): device for device in node.devices.values()}
+        yield from sorted(keyed.items())
+
+
+@route("GET", "/v1/nodes", {200: replies.Page[replies.Node]}, query=Paged)
+async def list_nodes(call: Call[Paged, None]) -> Reply:
+    """Nodes, by name."""
+    after = call.query.cursor(str) or ""
+    fleet = await call.service.ledger.read()
+    keyed = ((node.name, node) for node in _nodes_from(fleet, after) if node.name != after)
+    return 200, call.query.page(keyed, partial(views.node, fleet))
+
+
+@route("GET", "/v1/nodes/{name}", {200: replies.Node}, errors=(404,))
+async def get_node(call: Call[Query, None]) -> Reply:
+    """One node."""
+    fleet = await call.service.ledger.read()
+    return 200, views.node(fleet, fleet.node(call.name))
+
+
+@route("GET", "/v1/devices", {200: replies.Page[replies.Device]}, query=DevicesQuery, errors=(404,))
+async def list_devices(call: Call[DevicesQuery, None]) -> Reply:
+    """Devices by node, each with what it holds and what it could give."""
+    query = call.query
+    after = query.cursor(tuple[str, int, str]) or ("", 0, "")
+    fleet = await call.service.ledger.read()
+    nodes = _nodes_from(fleet, after[0]) if query.node is None else [fleet.node(query.node)]
+    keyed = (
+        (key, device) for key, device in _devices(nodes) if key > after and query.kind in (None, device.model.kind)
+    )
+    return 200, query.page(keyed, partial(views.device, fleet))
+
+
+@route("GET", "/v1/availability", {200: replies.Availability}, query=NodeQuery, errors=(404,))
+async def get_availability(call: Call[NodeQuery, None]) -> Reply:
+    """How many of each profile and function could be granted now, if nothing else were asked for."""
+    fleet = await call.service.ledger.read()
+    rooms = fleet.index.rooms
+    return 200, views.availability(rooms.total() if call.query.node is None else rooms.of(fleet.node(call.query.node)))
+
+
+@route("GET", "/v1/accelerators", {200: replies.Page[replies.Accelerator]}, query=AcceleratorsQuery)
+async def list_accelerators(call: Call[AcceleratorsQuery, None]) -> Reply:
+    """For outside weighers: each device's free units of a function, and how many need no programming.
+
+    Hosts that Partita does not know are left out.
+    """
+    query = call.query
+    after = query.cursor(tuple[str, int, str, str]) or ("", 0, "", "")
+    hosts, functions = ({name.strip() for name in names.split(",")} - {""} for names in (query.hosts, query.function))
+    fleet = await call.service.ledger.read()
+    nodes = (
+        (fleet.nodes[host] for host in sorted(hosts) if host in fleet.nodes) if hosts else _nodes_from(fleet, after[0])
+    )
+    keyed = (
+        ((*key, room.function), replies.Accelerator(device.node.name, device.report.name, *room))
+        for key, device in _devices(nodes)
+        for room in function_rooms(device)
+        if (*key, room.function) > after and (not functions or room.function in functions)
+    )
+    return 200, query.page(keyed, lambda accelerator: accelerator)

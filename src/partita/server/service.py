@@ -1,0 +1,31 @@
+"""What the routes work with."""
+
+from partita.core.catalogue import add_model
+from partita.core.changes import Context
+from partita.core.fleet import Fleet
+from partita.formats.builtin import builtin_models
+from partita.ledger.ledger import Ledger
+from partita.server.auth import Tokens
+from partita.server.nodes import Nodes
+from partita.server.settings import ServerSettings
+
+
+class Service:
+    def __init__(self, ledger: Ledger, settings: ServerSettings, tokens: Tokens) -> None:
+        self.ledger = ledger
+        self.tokens = tokens
+        self.nodes = Nodes(ledger, settings)
+        # Until this is set, /healthz says that the server is starting.
+        self.healthy = False
+
+    async def add_builtin_models(self) -> None:
+        def command(fleet: Fleet, context: Context) -> None:
+            for model in builtin_models().values():
+                add_model(fleet, context, model)
+
+        await self.ledger.write("server", command)
+
+    def stop_waiting(self) -> None:
+        """Answer every held request now, so that the server can stop."""
+        self.ledger.claims.close()
+        self.ledger.nodes.close()

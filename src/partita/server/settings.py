@@ -1,0 +1,32 @@
+"""The server's settings file. docs/server.md describes each field."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from partita.api import DEFAULT_PORT
+from partita.core.errors import Invalid
+from partita.core.names import Word
+
+Path = Annotated[str, Meta(min_length=1, max_length=4096)]
+
+
+class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    host: Word = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
+    data: Path | None = None
+    db: Path | None = None
+    silent_after_seconds: Annotated[float, Meta(ge=0.1, le=86400)] = 60
+    build_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
+    hold_back_seconds: Annotated[float, Meta(ge=0, le=86400)] = 60
+
+    @property
+    def poll_seconds(self) -> float:
+        """An agent may miss two polls before it counts as silent. Proxies cut requests that take a minute."""
+        return min(self.silent_after_seconds / 3, 30)
+
+
+def checked(settings: ServerSettings) -> ServerSettings:
+    if settings.data and settings.db:
+        raise Invalid("give `data` or `db`, not both", ("db",))
+    return settings

@@ -1,0 +1,169 @@
+"""The core's objects as replies. A reply shares nothing that the core later changes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec import to_builtins
+
+from partita.api import replies
+from partita.api.agents import Order, WantedGrant
+from partita.core.allocator.availability import available
+from partita.core.claims import Claim, Grant
+from partita.core.devices import Closed, Device, Node
+from partita.core.fleet import Fleet
+from partita.core.inventory import Foreign, Loaded
+from partita.core.model import Bitstream, Model
+
+
+def grant(fleet: Fleet, grant: Grant, ready: bool = False) -> replies.Grant:
+    device = fleet.device_of(grant)
+    return replies.Grant(
+        id=grant.id,
+        request=grant.request,
+        node=grant.node,
+        device=device.report.name if device else grant.device,
+        device_id=grant.device_id,
+        profile=grant.partition.profile,
+        start=grant.partition.start,
+        size=grant.partition.size,
+        instance=grant.instance,
+        function=grant.function,
+        unit=grant.unit,
+        bitstream=grant.bitstream,
+        use=grant.use,
+        attach=grant.attach if ready else None,
+    )
+
+
+def claim(fleet: Fleet, claim: Claim) -> replies.Claim:
+    return replies.Claim(
+        id=claim.id,
+        name=claim.name,
+        project=claim.project,
+        state=claim.state,
+        cause=claim.cause,
+        node=claim.grants[0].node if claim.grants else None,
+        owner=claim.owner,
+        created=claim.created,
+        attempts=claim.attempts,
+        labels=claim.spec.labels,
+        spec=to_builtins(claim.spec),
+        grants=[grant(fleet, one, claim.state == "ready") for one in claim.grants],
+        abandoned=[grant(fleet, one) for one in claim.abandoned],
+    )
+
+
+def wanted_grant(g: Grant) -> WantedGrant:
+    order = Order(g.id, g.device_id, g.partition, g.use, g.instance, g.function, g.unit, g.bitstream)
+    return WantedGrant(order, g.releasing, g.confirmed, g.attach, g.handle, g.boot, g.trouble)
+
+
+def availability(rooms: Mapping[str, int]) -> replies.Availability:
+    return replies.Availability(*available(rooms))
+
+
+def device(fleet: Fleet, device: Device) -> replies.Device:
+    report, model = device.report, device.model
+    closed = device.closed and device.closed.value
+    if device.closed is Closed.HELD_BACK and device.held_back:
+        closed = f"{closed} ({device.held_back.cause})"
+    return replies.Device(
+        node=device.node.name,
+        id=report.id,
+        name=report.name,
+        kind=model.kind,
+        model=model.name,
+        model_digest=model.digest,
+        slots=model.slots,
+        attributes=model.attributes | report.attributes,
+        serial=report.serial,
+        health=report.health,
+        fault=report.fault,
+        managed=report.managed,
+        pool=report.pool,
+        programming=report.programming,
+        layouts=list(model.layouts if report.layouts is None else report.layouts),
+        layout=device.grants[0].partition.layout if device.grants else report.layout,
+        closed=closed,
+        holdings=list(_holdings(fleet, device)),
+        available=availability(device.stock.rooms() if device.stock else {}),
+    )
+
+
+def _holdings(fleet: Fleet, device: Device) -> Iterator[replies.Holding]:
+    for one in device.grants:
+        owner = fleet.claims[one.claim]
+        yield replies.Holding(
+            state="releasing" if one.releasing else owner.state,
+            profile=one.partition.profile,
+            start=one.partition.start,
+            size=one.partition.size,
+            instance=one.instance,
+            bitstream=one.bitstream,
+            function=one.function,
+            unit=one.unit,
+            project=owner.project,
+            claim=owner.name,
+        )
+    # A loaded region that a grant is about to overwrite is as good as gone.
+    places = {(one.partition.profile, one.partition.start, one.instance) for one in device.grants}
+    places |= {(foreign.profile, foreign.start, foreign.instance) for foreign in device.report.foreign}
+    unclaimed: list[Foreign | Loaded] = [*device.report.foreign, *device.report.loaded]
+    for entry in unclaimed:
+        partition = device.model.partition(entry.profile, entry.start)
+        overlaps = partition and any(
+            one.partition.mask & partition.mask or one.partition.layout != partition.layout for one in device.grants
+        )
+        if isinstance(entry, Foreign) or not (overlaps or (entry.profile, entry.start, entry.instance) in places):
+            yield replies.Holding(
+                state="foreign" if isinstance(entry, Foreign) else "loaded",
+                profile=entry.profile,
+                start=entry.start,
+                size=partition.size if partition else 0,
+                instance=entry.instance,
+                bitstream=entry.bitstream if isinstance(entry, Loaded) else None,
+            )
+
+
+def node(fleet: Fleet, node: Node) -> replies.Node:
+    devices = node.devices.values()
+    return replies.Node(
+        name=node.name,
+        live=node.live,
+        reported=node.record.epoch == fleet.epoch,
+        machine=node.record.binding.machine if node.record.binding else None,
+        models=Counter(device.model.name for device in devices),
+        devices=len(devices),
+        idle_devices=sum(not device.grants and not device.report.foreign for device in devices),
+        claims=len({one.claim for one in node.grants.values()}),
+    )
+
+
+def model(fleet: Fleet, model: Model) -> replies.Model:
+    profiles = {
+        name: replies.Profile(
+            layout=profile.layout,
+            size=profile.size if profile.starts else 0,
+            starts=list(profile.starts),
+            max=model.limits[name],
+            consumes=profile.consumes,
+            region=profile.region,
+            uses=list(profile.uses),
+            attributes=profile.attributes,
+        )
+        for name, profile in model.profiles.items()
+    }
+    return replies.Model(
+        digest=model.digest,
+        name=model.name,
+        kind=model.kind,
+        attributes=model.attributes,
+        slots=model.slots,
+        counters=model.counters,
+        profiles=profiles,
+        devices=fleet.index.devices_of_model[model.digest],
+    )
+
+
+def bitstream(bitstream: Bitstream) -> replies.Bitstream:
+    return replies.Bitstream(bitstream.name, bitstream.region, bitstream.functions)
