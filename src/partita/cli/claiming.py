@@ -1,5 +1,6 @@
 """`partita claim`, `explain` and `release`."""
 
+import secrets
 import shlex
 import time
 from collections.abc import Iterator
@@ -11,7 +12,18 @@ from cyclopts import Parameter
 from partita.cli.asking import ASKING, Asking, spec_from
 from partita.cli.failure import NoRoom, Unfinished, Usage
 from partita.cli.grants import grant_lines
-from partita.cli.options import COMMON, IN_PROJECT, Common, Flag, InProject, Labels, Name, Seconds, connected
+from partita.cli.options import (
+    COMMON,
+    IN_PROJECT,
+    Common,
+    Flag,
+    InProject,
+    Labels,
+    Name,
+    Seconds,
+    claim_name,
+    connected,
+)
 from partita.cli.terminal import line, show, show_json
 from partita.client import Claim, Client, NotFound
 from partita.core.requests import ClaimSpec
@@ -57,22 +69,21 @@ def claim(
         if dry_run:
             _explain(client, spec, options)
             return
-        made = client.claim(
-            *spec.requests,
-            name=spec.name,
-            nodes=spec.nodes,
-            same=spec.same,
-            distinct=spec.distinct,
-            policy=spec.policy,
-            use=spec.use,
-            labels=spec.labels,
-            wait=0,
-        )
-        undo = _command("release", made.name, options)
-        # The wait is a call of its own, so that a user who interrupts it learns what they now hold.
-        if wait and made.state == "reserved":
-            with _if_interrupted(f"The claim {made.name} keeps its place. Release it with: {undo}"):
-                made = client.get(made.name, wait=wait)
+        # Named here, so that a user who interrupts the wait still learns what they may hold.
+        name = spec.name or f"claim-{secrets.token_hex(5)}"
+        undo = _command("release", name, options)
+        with _if_interrupted(f"If the claim was made, it keeps its place. Release it with: {undo}"):
+            made = client.claim(
+                *spec.requests,
+                name=name,
+                nodes=spec.nodes,
+                same=spec.same,
+                distinct=spec.distinct,
+                policy=spec.policy,
+                use=spec.use,
+                labels=spec.labels,
+                wait=wait,
+            )
     if options.json:
         show_json(made)
     else:
@@ -118,11 +129,11 @@ def release(
     wait
         How long to wait for the agents' clean-up, in all. With 0, return as soon as it is asked for.
     """
-    if not names or not all(names):
+    if not names:
         raise Usage("name the claims to release; `partita claims` lists them")
     deadline = time.monotonic() + wait
     with connected(options) as client:
-        found = [client.get(name) for name in dict.fromkeys(names)]
+        found = [client.get(claim_name(name)) for name in dict.fromkeys(names)]
         # All are asked for before any is waited on, so that one slow node holds up no other.
         pending = _release_each(client, found, why, deadline=0)
         if wait:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from partita.cli.terminal import line, plain
-from partita.cli.wording import ranges, span, times
+from partita.cli.wording import ranges, span
 from partita.client import Device, Holding
 
 _BAR = 24
@@ -162,7 +162,7 @@ def _holders(holdings: list[Holding]) -> list[Text]:
 
 
 def _who(holding: Holding) -> str:
-    name = holding.claim or "another project"
+    name = holding.claim or "claimed"
     if holding.claim and holding.project not in (None, "default"):
         name = f"{holding.project}/{name}"
     return name if holding.state == "ready" else f"{name} ({holding.state})"
@@ -175,4 +175,4 @@ def _notes(device: Device, parts: list[_Part]) -> Iterator[Text]:
     if device.programming == "fixed":
         yield line("fixed programming: only what is loaded", "dim")
     if not _has_positions(device, parts) and any(device.available.profiles.values()):
-        yield line("free: " + " or ".join(times(n, name) for name, n in device.available.profiles.items() if n), "dim")
+        yield line("free: " + " or ".join(f"{n} x {name}" for name, n in device.available.profiles.items() if n), "dim")

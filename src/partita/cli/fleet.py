@@ -49,7 +49,7 @@ def devices(*, node: Name = None, kind: Name = None, attributes: Flag = False, o
     kind
         Only of this kind, such as gpu, fpga or clock.
     attributes
-        Instead of drawing them, list their ids, settings and own attributes.
+        Instead of drawing them, list their ids, settings and attributes.
     """
     with connected(options) as client:
         found = list(client.devices(node=node, kind=kind))

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from partita.cli.failure import Usage
 from partita.cli.grants import grant_lines
-from partita.cli.options import IN_PROJECT, Flag, InProject, Labels, Name, connected, labels_from, show_page
+from partita.cli.options import IN_PROJECT, Flag, InProject, Labels, Name, claim_name, connected, labels_from, show_page
 from partita.cli.terminal import line, show, show_json, table
 from partita.cli.wording import age, moment, pairs, spelt, times
 from partita.client import Claim, Event, Request
@@ -46,13 +46,11 @@ def claims(
     filtered = bool(state or node or label)
     if name is not None and (filtered or all_projects):
         raise Usage("a name picks one claim, so it cannot go with --state, --node, --label or --all-projects")
-    if name == "":
-        raise Usage("the claim's name is empty")
     if all_projects and options.project:
         raise Usage("give --project or --all-projects, not both")
     with connected(options) as client:
-        if name:
-            one = client.get(name)
+        if name is not None:
+            one = client.get(claim_name(name))
             return show_json(one) if options.json else show(*_in_full(one))
         found = list(client.claims(state=state, node=node, labels=labels_from(label), all_projects=all_projects))
     if options.json:
@@ -87,7 +85,7 @@ def history(
         How many of the newest events to show. With 0, all.
     """
     with connected(options) as client:
-        events = client.history(claim=claim, node=node, newest_first=True)
+        events = client.history(claim=claim and claim_name(claim), node=node, newest_first=True)
         shown = [event for _, event in zip(range(limit), events, strict=False)] if limit else list(events)
         there_are_more = any(islice(events, 1))
     shown.reverse()

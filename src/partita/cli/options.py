@@ -1,6 +1,5 @@
 """What the commands that talk to a server have in common."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,12 +11,17 @@ from partita.api.replies import Error, Page
 from partita.cli.failure import Usage
 from partita.cli.terminal import show_json
 from partita.client import Client, Refused
-from partita.formats.typed import quoted
+from partita.core import names
+from partita.core.errors import Invalid
+from partita.formats.typed import convert, quoted
+
+# The server holds no request for longer.
+_LONGEST_WAIT = 3600
 
 
 def _check_seconds(_: object, seconds: float) -> None:
-    if not 0 <= seconds < math.inf:
-        raise ValueError("Give a number of seconds, 0 or more.")
+    if not 0 <= seconds <= _LONGEST_WAIT:
+        raise ValueError(f"Give a number of seconds from 0 to {_LONGEST_WAIT}.")
 
 
 Seconds = Annotated[float, Parameter(validator=_check_seconds, metavar="SECONDS")]
@@ -63,6 +67,18 @@ def connected(options: Common) -> Iterator[Client]:
 
 def show_page(items: Iterable[object]) -> None:
     show_json(Page(list(items)))
+
+
+def claim_name(word: str) -> str:
+    """Lists show a claim of another project as PROJECT/NAME, and that gets pasted."""
+    project, slash, name = word.partition("/")
+    if slash and project and name:
+        raise Usage(f"a claim's name has no slash; for {quoted(name)} in a project, add --project {quoted(project)}")
+    try:
+        convert(word, names.Name)
+    except Invalid as error:
+        raise Usage(error.problem) from None
+    return word
 
 
 def labels_from(words: Sequence[str]) -> dict[str, str]:
