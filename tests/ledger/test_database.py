@@ -1,0 +1,57 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from partita.ledger.store import tables
+from partita.ledger.store.database import StoreError, file_of, opened
+
+
+def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
+    with opened(tmp_path / "ledger.db") as engine, engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_commits_reach_the_disk(tmp_path):
+    with opened(tmp_path / "ledger.db") as engine, engine.connect() as connection:
+        settings = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
+        assert settings == ["wal", 2]
+
+
+def test_a_second_server_is_refused_by_any_path(tmp_path):
+    (tmp_path / "alias.db").symlink_to(tmp_path / "ledger.db")
+    with opened(tmp_path / "ledger.db"), pytest.raises(StoreError, match="another server"), opened(tmp_path / "alias.db"):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("CREATE TABLE alembic_version (version_num TEXT); INSERT INTO alembic_version VALUES ('9999')", "newer"),
+        ("CREATE TABLE recipes (name TEXT)", "some other program"),
+        (None, "not a database"),
+    ],
+)
+def test_a_file_that_is_not_ours_is_refused_untouched(tmp_path, script, words):
+    path = tmp_path / "ledger.db"
+    if script:
+        with closing(sqlite3.connect(path)) as connection:
+            connection.executescript(script)
+    else:
+        path.write_text("Dear diary, " * 100)
+    content = path.read_bytes()
+    with pytest.raises(StoreError, match=words), opened(path):
+        pass
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [("postgresql://user:secret@host/db", "SQLite only"), ("sqlite://", "names no file"), ("secret", "malformed")],
+)
+def test_a_bad_url_is_explained_without_its_password(url, words):
+    with pytest.raises(StoreError, match=words) as error:
+        file_of(url)
+    assert "secret" not in str(error.value)
