@@ -24,7 +24,15 @@ bitstreams:
 nodes:
   - {name: "n{n}", count: 2, devices: [{model: nvidia-a100-40gb, count: 2}, {model: chip}, {model: clock}]}
 """
-REQUESTS = ["1g.5gb", "2g.10gb", "3g.20gb", "whole", "vf", "small", *({"function": f} for f in ("crypto", "compress", "fec"))]
+REQUESTS = [
+    "1g.5gb",
+    "2g.10gb",
+    "3g.20gb",
+    "whole",
+    "vf",
+    "small",
+    *({"function": f} for f in ("crypto", "compress", "fec")),
+]
 
 
 class Lossy:
@@ -82,7 +90,9 @@ async def test_nothing_in_use_is_disturbed_and_all_agrees_in_the_end(tmp_path, s
                     if claim["state"] == "ready":
                         # Nothing marks these as busy, so only the agent's own care keeps them.
                         attached = [(claim["node"], g["attach"]) for g in claim["grants"]]
-                        in_use[claim["name"]] = {p: m for p, m in hardware(site).items() if (p[0], m.attach) in attached}
+                        in_use[claim["name"]] = {
+                            p: m for p, m in hardware(site).items() if (p[0], m.attach) in attached
+                        }
                         assert len(in_use[claim["name"]]) == len(attached)
             elif luck < 0.9 and claims:
                 claim = claims.pop(chance.randrange(len(claims)))
@@ -100,7 +110,9 @@ async def test_nothing_in_use_is_disturbed_and_all_agrees_in_the_end(tmp_path, s
 
         async def is_settled():
             listed = (await site.get("/v1/claims"))["items"]
-            return all(claim["state"] in ("ready", "failed") and not claim["abandoned"] for claim in listed) and [listed]
+            return all(claim["state"] in ("ready", "failed") and not claim["abandoned"] for claim in listed) and [
+                listed
+            ]
 
         (listed,) = await until(is_settled)
         assert {claim["id"] for claim in listed} == {claim["id"] for claim in claims}

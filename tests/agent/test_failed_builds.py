@@ -46,7 +46,10 @@ async def test_only_the_failed_part_of_a_claim_moves(tmp_path):
     async with Site(tmp_path, FOUR) as site:
         site.machines["n"].fail("build", "n:gpu-1", times=100)
         claim = await site.claim({"profile": "1g.5gb", "count": 3}, distinct=["device"])
-        assert (claim["state"], sorted(grant["device"] for grant in claim["grants"])) == ("ready", ["gpu-0", "gpu-2", "gpu-3"])
+        assert (claim["state"], sorted(grant["device"] for grant in claim["grants"])) == (
+            "ready",
+            ["gpu-0", "gpu-2", "gpu-3"],
+        )
 
 
 async def test_a_claim_moves_whole_when_its_node_cannot_finish_it(tmp_path):

@@ -110,7 +110,14 @@ async def test_a_new_driver_version_is_a_new_model_and_claims_carry_over(tmp_pat
         assert await site.once(claim) == claim
         assert (await site.claim({"profile": "3g.20gb", "where": {"driver": {"min": "580.9"}}}))["state"] == "ready"
         assert await site.release(claim) == 204
-        assert await site.free() == {"1g.5gb": 4, "1g.5gb+me": 1, "1g.10gb": 2, "2g.10gb": 2, "3g.20gb": 1, "4g.20gb": 1}
+        assert await site.free() == {
+            "1g.5gb": 4,
+            "1g.5gb+me": 1,
+            "1g.10gb": 2,
+            "2g.10gb": 2,
+            "3g.20gb": 1,
+            "4g.20gb": 1,
+        }
 
 
 async def test_reprogramming_from_outside_loses_the_claim_and_is_not_undone(tmp_path):
@@ -125,6 +132,17 @@ async def test_reprogramming_from_outside_loses_the_claim_and_is_not_undone(tmp_
         assert Loaded("half", "b", start) in machine.cards["n:fpga-0"].state.loaded
         machine.reprogram("n:fpga-0", Loaded("half", "a", start))
         await site.once(claim, state="ready")
+
+
+async def test_a_reprogrammed_region_gives_nothing_while_it_is_being_released(tmp_path):
+    async with Site(tmp_path, FPGA) as site:
+        claim = await site.claim({"function": "crypto"})
+        site.machines["n"].reprogram("n:fpga-0", Loaded("half", "b", claim["grants"][0]["start"]))
+        await site.once(claim, state="lost")
+        await site.stop_agent("n")
+        await site.release(claim, wait=0)
+        await site.claim({"function": "fec"}, wait=0)
+        assert await site.free() == {}
 
 
 async def test_an_idle_region_keeps_its_bitstream_and_follows_the_hardware(tmp_path):
@@ -168,7 +186,10 @@ async def test_rules_decide_what_is_offered(tmp_path):
             ("r1", ["mig"], True, "native"),
             ("r1", ["mig"], True, "batch"),
         ]
-        assert {name: n for name, n in (await site.free()).items() if n > 2 or name == "whole"} == {"whole": 1, "1g.6gb": 4}
+        assert {name: n for name, n in (await site.free()).items() if n > 2 or name == "whole"} == {
+            "whole": 1,
+            "1g.6gb": 4,
+        }
 
 
 async def test_a_card_taken_from_the_agent_is_not_touched_again(tmp_path):

@@ -43,7 +43,9 @@ def test_what_the_demo_suggests_works_with_no_set_up(tmp_path):
 
 
 def test_no_acknowledged_claim_is_lost_to_a_kill_under_load(tmp_path, fleet):
-    fleet.write_text(f'nodes: [{{name: "n{{n}}", count: {MOST_NODES_OVER_HTTP + 1}, devices: [{{model: nvidia-a30}}]}}]')
+    fleet.write_text(
+        f'nodes: [{{name: "n{{n}}", count: {MOST_NODES_OVER_HTTP + 1}, devices: [{{model: nvidia-a30}}]}}]'
+    )
     acknowledged, enough = [], threading.Event()
 
     def keep_claiming(_):
@@ -103,7 +105,11 @@ def test_a_busy_port_is_one_line_and_leaves_no_files(tmp_path):
     [
         ("serve", "port: 1\nsilent_after: 3", r"file.yaml:2: silent_after: unknown field.*'silent_after_seconds'"),
         ("serve", "data: a\ndb: sqlite:///b", r"file.yaml:2: db: give `data` or `db`"),
-        ("agent", "rules:\n- match: {pci_id: '10de-20b0'}", r"file.yaml:2: rules\[0\].match.pci_id: .* such as 10de:20b0"),
+        (
+            "agent",
+            "rules:\n- match: {pci_id: '10de-20b0'}",
+            r"file.yaml:2: rules\[0\].match.pci_id: .* such as 10de:20b0",
+        ),
         ("agent", "rules:\n- match: {}\n  managed: true", r"file.yaml:2: rules\[0\].match: give `address`"),
         ("agent", "rules:\n- match: {model: a}\n  programming: fixd", r"file.yaml:3: .*Did you mean 'fixed'"),
     ],

@@ -6,7 +6,18 @@ from pathlib import Path
 import pytest
 
 import partita.client
-from partita.client import Bounds, Client, Invalid, NameTaken, NoCapacity, NotFound, PartitaError, Request, Unauthorized, Unreachable
+from partita.client import (
+    Bounds,
+    Client,
+    Invalid,
+    NameTaken,
+    NoCapacity,
+    NotFound,
+    PartitaError,
+    Request,
+    Unauthorized,
+    Unreachable,
+)
 from partita.client.connection import Connection, announced, find
 from support import Server
 
@@ -21,9 +32,11 @@ def server(tmp_path_factory):
 
 def test_a_claim_from_start_to_end(server):
     with server.client(project="lab") as client:
-        claim = client.claim("4g.20gb", Request(where={"memory": Bounds(min="9Gi")}), nodes="n", same="device", labels={"a": "b"})
+        claim = client.claim(
+            "4g.20gb", Request(where={"memory": Bounds(min="9Gi")}), nodes="n", same="device", labels={"a": "b"}
+        )
         assert (claim.state, [grant.profile for grant in claim.grants]) == ("ready", ["4g.20gb", "1g.10gb"])
-        assert list(client.claims(labels={"a": "b"})) == [client.get(claim.name)] == [claim]
+        assert list(client.claims(labels={"a": "b"})) == [client.get(claim.name, wait=1e300)] == [claim]
         assert client.release(claim, why="done") is None
         assert [event.what for event in client.history(claim=claim.name)] == ["reserved", "ready", "releasing", "gone"]
 
@@ -61,7 +74,9 @@ def test_a_closed_port_and_a_stranger_are_unreachable():
             Client(f"127.0.0.1:{stranger.server_port}", "token").status()
 
 
-@pytest.mark.parametrize(("address", "token"), [("ftp://127.0.0.1", "t"), ("http://", "t"), ("127.0.0.1:99999", "t"), (None, "tö\nken")])
+@pytest.mark.parametrize(
+    ("address", "token"), [("ftp://127.0.0.1", "t"), ("http://", "t"), ("127.0.0.1:99999", "t"), (None, "tö\nken")]
+)
 def test_a_bad_address_or_token_is_refused_before_any_request(address, token):
     with pytest.raises(PartitaError):
         Client(address, token)

@@ -114,6 +114,11 @@ def test_several_kinds_are_invalid_even_when_only_one_has_room():
             offline.claim(spec("1g.5gb", request))
 
 
+@pytest.mark.parametrize("fields", [{"managed": False}, {"pool": "other"}])
+def test_a_device_that_cannot_be_claimed_here_adds_no_kind(fields):
+    assert host([A100, FPGA], card(A100), card(FPGA, **fields)).claim(spec("whole")).grants[0].device == "gpu-0"
+
+
 def test_attributes_and_nodes_can_settle_the_kind():
     offline = OfflineFleet([A100, FPGA], [], {"a": [card(A100, attributes={"rack": 1})], "b": [card(FPGA)]})
     assert offline.claim(spec({"profile": "whole", "where": {"rack": 1}})).grants[0].node == "a"

@@ -34,7 +34,10 @@ async def test_of_200_racing_claims_exactly_100_win_and_they_share_commits(tmp_p
         await site.report("n", *map(gpu, range(100)))
         revision = site.ledger.revision
         spec = ClaimSpec((Request("whole"),))
-        writes = (site.ledger.write("test", lambda f, c: make_claim(f, c, "default", spec)[0].grants[0].device) for _ in range(200))
+        writes = (
+            site.ledger.write("test", lambda f, c: make_claim(f, c, "default", spec)[0].grants[0].device)
+            for _ in range(200)
+        )
         won = [result for result in await asyncio.gather(*writes, return_exceptions=True) if isinstance(result, str)]
         assert len(won) == len(set(won)) == 100
         assert site.ledger.revision == revision + 1

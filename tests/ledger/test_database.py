@@ -22,7 +22,11 @@ def test_commits_reach_the_disk(tmp_path):
 
 def test_a_second_server_is_refused_by_any_path(tmp_path):
     (tmp_path / "alias.db").symlink_to(tmp_path / "ledger.db")
-    with opened(tmp_path / "ledger.db"), pytest.raises(StoreError, match="another server"), opened(tmp_path / "alias.db"):
+    with (
+        opened(tmp_path / "ledger.db"),
+        pytest.raises(StoreError, match="another server"),
+        opened(tmp_path / "alias.db"),
+    ):
         pass
 
 

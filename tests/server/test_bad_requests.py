@@ -31,6 +31,7 @@ INVALID = [
     ("POST", "/v1/claims?dry_run=true", WHOLE, "dry_run"),
     ("POST", "/v1/claims?project=a&project=b", WHOLE, "project"),
     ("POST", "/v1/claims?project=*", WHOLE, "project"),
+    ("GET", "/v1/claims?project=a+b", None, "project"),
     ("GET", "/v1/claims?limit=0", None, "limit"),
     ("GET", "/v1/claims?after=%00!", None, "after"),
     ("GET", "/v1/claims?state=redy", None, "'ready'"),
@@ -79,10 +80,15 @@ async def test_every_route_but_two_needs_the_token(tmp_path):
     async with Site(tmp_path) as site:
         for header in ("", "Bearer", "Bearer wrong", f"Basic {TOKEN}", b"Bearer \xff"):
             replies = {
-                route: await site.http.request(route.method, route.path.replace("{name}", "x"), headers={"Authorization": header})
+                (route.method, route.path): await site.http.request(
+                    route.method, route.path.replace("{name}", "x"), headers={"Authorization": header}
+                )
                 for route in ROUTES
             }
-            assert {route.path for route, reply in replies.items() if reply.status_code != 401} == {"/healthz", "/openapi.json"}
+            assert {path for (_, path), reply in replies.items() if reply.status_code != 401} == {
+                "/healthz",
+                "/openapi.json",
+            }
 
 
 async def test_the_openapi_document_is_valid_and_true_of_real_replies(tmp_path):

@@ -15,7 +15,9 @@ async def test_projects_have_their_own_names(tmp_path):
             assert (await site.http.post("/v1/claims", params={"project": project}, json=body)).status_code == 201
         assert (await site.http.get("/v1/claims/job")).status_code == 404
         assert (await site.http.delete("/v1/claims/job?project=b&wait=10")).status_code == 204
-        listed = {p: [c["project"] for c in (await site.get("/v1/claims", project=p))["items"]] for p in ("a", "b", "*")}
+        listed = {
+            p: [c["project"] for c in (await site.get("/v1/claims", project=p))["items"]] for p in ("a", "b", "*")
+        }
         assert listed == {"a": ["a"], "b": [], "*": ["a", "a.b"]}
 
 
@@ -23,7 +25,9 @@ async def test_a_retry_is_the_same_claim_however_it_is_spelt(tmp_path):
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0, attributes={"a": 1, "b": 2}))
         first = await site.claim({"profile": "whole", "where": {"a": 1, "b": 2}}, name="job", wait=0)
-        again = await site.ask({"where": {"b": 2, "a": 1}, "count": 1, "profile": "whole"}, name="job", wait=0, policy="pack")
+        again = await site.ask(
+            {"where": {"b": 2, "a": 1}, "count": 1, "profile": "whole"}, name="job", wait=0, policy="pack"
+        )
         assert (again.status_code, again.json()) == (200, first)
         other = await site.ask({"profile": "whole", "where": {"a": True, "b": 2}}, name="job", wait=0)
         assert other.json()["code"] == "name_taken"
@@ -68,7 +72,8 @@ async def test_history_says_who_what_when_and_why(tmp_path):
         await site.http.delete("/v1/claims/job", params={"why": "training is done", "wait": 10})
         events = await site.history(claim="job")
         assert [(e["who"], e["what"], e["node"], e["claim_id"]) for e in events] == [
-            ("admin", what, "n", claim["id"]) for what in ("reserved", "ready", "releasing", "gone")
+            (who, what, "n", claim["id"])
+            for who, what in zip(["admin", "agent of n"] * 2, ("reserved", "ready", "releasing", "gone"), strict=True)
         ]
         assert (events[0]["why"], events[2]["why"]) == ("4g.20gb at slot 0 on n/gpu-0", "training is done")
         assert claim["created"] == events[0]["time"] < events[-1]["time"]

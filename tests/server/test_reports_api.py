@@ -56,7 +56,11 @@ async def test_a_silent_node_takes_no_claims_loses_none_and_writes_no_history(tm
         await site.free_becomes("3g.20gb", 0)
         assert "silent" in await site.refusal("3g.20gb")
         await site.report("n", gpu(0))
-        assert ((await site.free())["3g.20gb"], await site.once(claim), await site.get("/v1/status")) == (1, claim, status)
+        assert ((await site.free())["3g.20gb"], await site.once(claim), await site.get("/v1/status")) == (
+            1,
+            claim,
+            status,
+        )
 
 
 async def test_polls_keep_a_node_live_without_a_write(tmp_path):

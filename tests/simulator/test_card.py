@@ -74,7 +74,10 @@ async def test_its_state_outlives_the_process_but_not_a_reboot(tmp_path):
     first.keep_in(tmp_path / "state.json")
     handle = await first.build(order("two", 0))
     second.keep_in(tmp_path / "state.json")
-    assert (second.boot, await second.verify(order("two", 0), handle)) == (first.boot, await first.verify(order("two", 0), handle))
+    assert (second.boot, await second.verify(order("two", 0), handle)) == (
+        first.boot,
+        await first.verify(order("two", 0), handle),
+    )
     second.reboot()
     third.keep_in(tmp_path / "state.json")
     assert third.boot != first.boot

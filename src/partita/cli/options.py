@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
+from partita.api import LONGEST_WAIT
 from partita.api.replies import Error, Page
 from partita.cli.failure import Usage
 from partita.cli.terminal import show_json
@@ -15,13 +16,10 @@ from partita.core import names
 from partita.core.errors import Invalid
 from partita.formats.typed import convert, quoted
 
-# The server holds no request for longer.
-_LONGEST_WAIT = 3600
-
 
 def _check_seconds(_: object, seconds: float) -> None:
-    if not 0 <= seconds <= _LONGEST_WAIT:
-        raise ValueError(f"Give a number of seconds from 0 to {_LONGEST_WAIT}.")
+    if not 0 <= seconds <= LONGEST_WAIT:
+        raise ValueError(f"Give a number of seconds from 0 to {LONGEST_WAIT}.")
 
 
 Seconds = Annotated[float, Parameter(validator=_check_seconds, metavar="SECONDS")]

@@ -40,7 +40,7 @@ class DirectLink:
         self._service = service
 
     async def join(self, node: str, message: Join) -> Wanted:
-        return await self._answer(self._service.nodes.join(_WHO, node, message))
+        return await self._answer(self._service.nodes.join(node, message))
 
     async def report(self, node: str, message: Report) -> Wanted:
         return await self._answer(self._service.nodes.report(_WHO, node, message))

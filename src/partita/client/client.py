@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from partita.api import LONGEST_WAIT
 from partita.api.replies import (
     Accelerator,
     Availability,
@@ -159,7 +160,7 @@ class Client:
         content = None if body is None else msgspec.json.encode(body)
         try:
             return self._http.request(
-                method, path, params=params, content=content, timeout=self._timeout + max(wait, 0)
+                method, path, params=params, content=content, timeout=self._timeout + min(max(0, wait), LONGEST_WAIT)
             )
         except httpx.RequestError as error:
             raise unreachable(self.server, error) from error

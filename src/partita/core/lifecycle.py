@@ -155,7 +155,9 @@ def end_hold_backs(fleet: Fleet, context: Context) -> None:
 
 def _start_releasing(fleet: Fleet, grants: Iterable[Grant]) -> None:
     for grant in grants:
-        grant.releasing, grant.trouble = True, None
+        had_trouble, grant.releasing, grant.trouble = grant.trouble, True, None
+        if had_trouble and (device := fleet.device_of(grant)):
+            fleet.refile([device])
         fleet.changes.wanted.add(grant.node)
 
 

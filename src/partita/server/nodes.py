@@ -22,6 +22,10 @@ from partita.server.settings import ServerSettings
 _SERVER = "server"
 
 
+def _agent_of(node: str) -> str:
+    return f"agent of {node}"
+
+
 class Nodes:
     def __init__(self, ledger: Ledger, settings: ServerSettings) -> None:
         self._ledger = ledger
@@ -31,12 +35,12 @@ class Nodes:
         self._heard: dict[str, float] = {}
         self._digests: dict[str, str | None] = {}
 
-    async def join(self, who: str, name: str, message: Join) -> Wanted:
+    async def join(self, name: str, message: Join) -> Wanted:
         def command(fleet: Fleet, context: Context) -> None:
             fleet.set_live(join(fleet, context, name, message, self._ledger.revision), True)
             self._hear(name)
 
-        await self._ledger.write(who, command)
+        await self._ledger.write(_agent_of(name), command)
         self._digests.pop(name, None)
         fleet = await self._ledger.read()
         return self._wanted(fleet, fleet.node(name), report=True)
@@ -48,7 +52,7 @@ class Nodes:
 
         fleet = await self._ledger.read()
         if is_news(fleet, name, report, self._ledger.revision):
-            await self._ledger.write(who, command)
+            await self._ledger.write(_agent_of(name) if report.sender else who, command)
         else:
             # At once, so that an older report that is still on its way cannot follow this one.
             note_sequence(fleet.nodes[name], report)

@@ -11,11 +11,11 @@ from partita.core.allocator.need import Need, size_of
 from partita.core.allocator.single import best_device, shelves_with_room
 from partita.core.allocator.sizing import smallest_fit
 from partita.core.allocator.state import PROFILE, State
-from partita.core.allocator.stock import Choice
+from partita.core.allocator.stock import Choice, ClosedShelf
 from partita.core.allocator.sweep import Budget
 from partita.core.allocator.views import EVERY_DEVICE
 from partita.core.claims import Grant
-from partita.core.devices import Device, Node
+from partita.core.devices import Closed, Device, Node
 from partita.core.errors import Invalid
 from partita.core.requests import ClaimSpec
 
@@ -72,7 +72,7 @@ def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> 
         kinds = {
             setup.model.kind
             for filter, profiles in need.branches.items()
-            for setup in {shelf.setup for shelf in index.census(filter, nodes)}
+            for setup in {shelf.setup for shelf in index.census(filter, nodes) if _is_ours(shelf)}
             if any((setup.model.digest, name) in profiles and need.allows(setup, name) for name in setup.allowed)
         }
         if len(kinds) > 1:
@@ -80,6 +80,11 @@ def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> 
             raise Invalid(
                 f"devices of several kinds pass ({listed}); add `kind` to say which", ("requests", i, "where")
             )
+
+
+def _is_ours(shelf: State | ClosedShelf) -> bool:
+    """A disk that the operator never handed over cannot be meant, but a card that is only down can."""
+    return isinstance(shelf, State) or shelf.why not in (Closed.UNMANAGED, Closed.OTHER_POOL)
 
 
 class _Search:

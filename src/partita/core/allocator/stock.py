@@ -191,9 +191,12 @@ def stock_of(device: Device, setup: Setup, bitstreams: Mapping[str, Bitstream]) 
             bitstream = bitstreams.get(entry.bitstream)
             if place not in busy and bitstream and _gives(setup, entry.profile, bitstream):
                 idle.append(Region(partition, entry.instance, bitstream))
+    built = {(g.partition.profile, g.partition.start, g.instance) for g in device.grants if g.handle} if busy else ()
     for place, region in busy.items():
         if region.bitstream is not None:
-            reachable = not setup.fixed or (place in loaded and loaded[place].bitstream == region.bitstream.name)
+            # A region is programmed for its first grant, and never again while it has one.
+            is_loaded = place in loaded and loaded[place].bitstream == region.bitstream.name
+            reachable = is_loaded or not (setup.fixed or place in built)
             if not (reachable and _gives(setup, place[0], region.bitstream)):
                 busy[place] = region._replace(bitstream=None)
 

@@ -15,7 +15,7 @@ def _node(name: str) -> str:
 @route("POST", "/v1/nodes/{name}/join", {200: Wanted}, body=Join, errors=(409,))
 async def join_node(call: Call[Query, Join]) -> Reply:
     """Bind the node to one machine and one running agent."""
-    return 200, await call.service.nodes.join(call.who, _node(call.name), call.body)
+    return 200, await call.service.nodes.join(_node(call.name), call.body)
 
 
 @route("PUT", "/v1/nodes/{name}", {200: Wanted}, body=Report, errors=(409,))

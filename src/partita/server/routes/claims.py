@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from partita.api import replies
+from partita.api import LONGEST_WAIT, replies
 from partita.core import lifecycle
 from partita.core.changes import Context
 from partita.core.claims import Claim, State
@@ -16,13 +16,13 @@ from partita.core.fleet import Fleet
 from partita.core.granting import decide, grants_for
 from partita.core.names import Name, NodeName, Text
 from partita.core.requests import ClaimSpec
+from partita.formats.typed import convert
 from partita.ledger.ledger import Ledger
 from partita.server import views
 from partita.server.paging import Paged
 from partita.server.routing import Call, Query, Reply, route
 
 DEFAULT_PROJECT = "default"
-LONGEST_WAIT = 3600
 
 
 class ClaimQuery(Query, frozen=True):
@@ -124,6 +124,8 @@ async def release_claim(call: Call[ReleaseQuery, None]) -> Reply:
 async def list_claims(call: Call[ClaimsQuery, None]) -> Reply:
     """Claims, by project and name."""
     query = call.query
+    if query.project != "*":
+        convert(query.project, Name, ("project",))
     if not all("=" in label for label in query.label):
         raise Invalid("write each as KEY=VALUE", ("label",))
     labels = [label.split("=", 1) for label in query.label]
