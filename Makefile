@@ -16,7 +16,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 install: $(UV)
 	@$(UV) sync --quiet --locked --python $(PYTHON) --no-python-downloads

@@ -1,4 +1,4 @@
-"""Real servers for tests: `Server` is a process, and `Site` runs in the test's own loop with agents that it can reach."""
+"""Real servers for tests: `Server` is a process, and `Site` runs in the test's own loop, agents and all."""
 
 import asyncio
 import contextlib

@@ -96,7 +96,9 @@ async def test_claims_are_filtered_by_label_state_and_node(tmp_path):
 
 async def test_one_vm_only_grant_makes_the_whole_claim_for_a_vm(tmp_path):
     fleet = """
-    models: [{name: v, kind: gpu, profiles: {vgpu: {max: 2, for: vm}}}, {name: c, kind: clock, profiles: {vf: {max: 3}}}]
+    models:
+      - {name: v, kind: gpu, profiles: {vgpu: {max: 2, for: vm}}}
+      - {name: c, kind: clock, profiles: {vf: {max: 3}}}
     nodes: [{name: n, devices: [{model: v}, {model: c}]}]
     """
     async with Site(tmp_path, fleet) as site:
@@ -109,7 +111,10 @@ async def test_one_vm_only_grant_makes_the_whole_claim_for_a_vm(tmp_path):
 async def test_pages_add_up_to_the_list(tmp_path, path):
     fleet = """
     models: [{name: chip, kind: fpga, profiles: {part: {max: 3, region: r}}}]
-    bitstreams: [{name: a, region: r, functions: {f: 2}}, {name: b, region: r, functions: {g: 1}}, {name: c, region: r, functions: {g: 1}}]
+    bitstreams:
+      - {name: a, region: r, functions: {f: 2}}
+      - {name: b, region: r, functions: {g: 1}}
+      - {name: c, region: r, functions: {g: 1}}
     nodes: [{name: "n{n}", count: 3, devices: [{model: chip, count: 11}]}]
     """
     async with Site(tmp_path, fleet) as site:
