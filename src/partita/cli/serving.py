@@ -1,5 +1,6 @@
 """Puts a server together from its settings, for `serve` and `demo`."""
 
+import gc
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -45,6 +46,8 @@ async def serving(settings: ServerSettings, default_data: Path, *, share_token: 
     token = os.environ.get("PARTITA_ADMIN_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise Failure("PARTITA_ADMIN_TOKEN may have only printable ASCII characters, since it travels in a header")
+    # A full collection walks the whole fleet. This makes them rare, and freezing what is loaded makes them short.
+    gc.set_threshold(20_000)
     async with AsyncExitStack() as stack:
         try:
             # The port first, so that a busy one leaves no files behind.
@@ -57,6 +60,7 @@ async def serving(settings: ServerSettings, default_data: Path, *, share_token: 
         try:
             database = file_of(settings.db) if settings.db else Path(settings.data or default_data) / FILE_NAME
             ledger = Ledger(Store(stack.enter_context(opened(database))))
+            gc.freeze()
             stack.push_async_callback(ledger.close)
             source = "PARTITA_ADMIN_TOKEN"
             if not token:

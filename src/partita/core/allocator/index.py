@@ -1,17 +1,17 @@
 """Finds devices by state and by attribute, at a cost that does not follow the size of the fleet."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from msgspec import json
 
 from partita.core.allocator.choosing import Chooser
 from partita.core.allocator.need import Need
 from partita.core.allocator.rooms import Rooms
-from partita.core.allocator.state import Setup, State
+from partita.core.allocator.state import Setup
 from partita.core.allocator.stock import ClosedShelf, LoadedShelf, Shelf, stock_of
-from partita.core.allocator.views import EVERY_DEVICE, Filter, View
-from partita.core.attributes import members, required
+from partita.core.allocator.views import EVERY_DEVICE, Filter, L, View
+from partita.core.attributes import Bounds, members, required
 from partita.core.devices import Closed, Device, Node
 from partita.core.model import Bitstream, Model, Use
 from partita.core.requests import Request
@@ -123,7 +123,11 @@ class Index:
             return self.everything
         view = self._views.pop(filter.key, None)
         if view is None:
-            view = View(filter, (device for device in self.candidates(filter) if filter.passes(device)))
+            devices = self.candidates(filter)
+            # The index by value answers plain equality exactly.
+            if any(isinstance(test, Bounds) for test in filter.tests.values()):
+                devices = [device for device in devices if filter.passes(device)]
+            view = View(filter, devices)
             self._make_room(view.size)
         self._views[filter.key] = view
         return view
@@ -156,10 +160,11 @@ class Index:
                     by_value.setdefault(value, set()).add(ordinal)
         return self._by_value[key]
 
-    def census(self, filter: Filter, nodes: Sequence[Node] | None) -> Mapping[State | ClosedShelf, int]:
-        """How many devices that pass the filter are in each state, on these nodes or on all."""
+    def tally(
+        self, filter: Filter, nodes: Sequence[Node] | None, label: Callable[..., L], *arguments: Hashable
+    ) -> Counter[L]:
+        """The devices that pass the filter, on these nodes or on all, counted by `label(shelf, *arguments)`."""
         if nodes is None:
-            counts: Mapping[Shelf, int] = {shelf: len(held) for shelf, held in self.view(filter).shelves.items()}
-        else:
-            counts = Counter(d.shelves[0] for node in nodes for d in node.devices.values() if filter.passes(d))
-        return {shelf: n for shelf, n in counts.items() if not isinstance(shelf, LoadedShelf)}
+            return self.view(filter).tally((label, arguments), lambda shelf: label(shelf, *arguments))
+        devices = (device for node in nodes for device in node.devices.values() if filter.passes(device))
+        return Counter(label(device.shelves[0], *arguments) for device in devices)

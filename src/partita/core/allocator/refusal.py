@@ -27,8 +27,7 @@ _PLURALS = {"is": "are", "has": "have", "does": "do", "holds": "hold"}
 
 def explain(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> list[str]:
     """Call only for a claim that `place` found no room for."""
-    census = index.census(EVERY_DEVICE, nodes)
-    if not census:
+    if not index.tally(EVERY_DEVICE, nodes, _model):
         return ["No device has been reported" + (" yet." if nodes is None else " on the nodes that the claim names.")]
     wanted: Counter[Need] = Counter()
     for request in spec.requests:
@@ -99,27 +98,38 @@ def _falls(index: Index, need: Need, nodes: Sequence[Node] | None) -> Counter[st
     """Each device is counted once, at the first test that it fails."""
     falls: Counter[str] = Counter()
     where = need.request.where
-    everyone = index.census(EVERY_DEVICE, nodes)
-    models_by_keys: dict[tuple[str, ...], set[str]] = {}
-    for shelf, n in everyone.items():
-        digest = shelf.setup.model.digest
+    everyone = index.tally(EVERY_DEVICE, nodes, _model)
+    models_by_keys: dict[tuple[str, ...], list[str]] = {}
+    for digest, n in everyone.items():
         if digest in need.unfit:
             falls[need.unfit[digest]] += n
         else:
             # A device falls at a test only if no profile could answer it instead.
             keys = [key for key in where if all(key in filter.tests for filter in need.filters[digest].values())]
-            models_by_keys.setdefault(tuple(keys), set()).add(digest)
+            models_by_keys.setdefault(tuple(keys), []).append(digest)
 
     for asked, digests in models_by_keys.items():
-        left = {shelf: n for shelf, n in everyone.items() if shelf.setup.model.digest in digests}
+        left, filter = sum(everyone[digest] for digest in digests), EVERY_DEVICE
         for i, key in enumerate(asked, 1):
             filter = Filter({key: where[key] for key in asked[:i]})
-            passing = {shelf: n for shelf, n in index.census(filter, nodes).items() if shelf in left}
-            falls[f"does not pass {describe(key, where[key])}"] += sum(left.values()) - sum(passing.values())
+            by_model = index.tally(filter, nodes, _model)
+            passing = sum(by_model[digest] for digest in digests)
+            falls[f"does not pass {describe(key, where[key])}"] += left - passing
             left = passing
-        for shelf, n in left.items():
-            falls[_no_room(shelf, tuple(need.filters[shelf.setup.model.digest]), need.function)] += n
+        profiles = frozenset((digest, tuple(need.filters[digest])) for digest in digests)
+        falls.update({why: n for why, n in index.tally(filter, nodes, _why, profiles, need.function).items() if why})
     return +falls
+
+
+def _model(shelf: State | ClosedShelf) -> str:
+    return shelf.setup.model.digest
+
+
+def _why(
+    shelf: State | ClosedShelf, profiles: frozenset[tuple[str, tuple[str, ...]]], function: str | None
+) -> str | None:
+    """None for a device of a model that `profiles` leaves out."""
+    return next((_no_room(shelf, names, function) for digest, names in profiles if digest == _model(shelf)), None)
 
 
 @lru_cache(maxsize=8192)

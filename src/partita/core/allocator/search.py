@@ -10,10 +10,9 @@ from partita.core.allocator.index import Index
 from partita.core.allocator.need import Need, size_of
 from partita.core.allocator.single import best_device, shelves_with_room
 from partita.core.allocator.sizing import smallest_fit
-from partita.core.allocator.state import PROFILE, State
+from partita.core.allocator.state import PROFILE, Setup, State
 from partita.core.allocator.stock import Choice, ClosedShelf
 from partita.core.allocator.sweep import Budget
-from partita.core.allocator.views import EVERY_DEVICE
 from partita.core.claims import Grant
 from partita.core.devices import Closed, Device, Node
 from partita.core.errors import Invalid
@@ -72,8 +71,9 @@ def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> 
         kinds = {
             setup.model.kind
             for filter, profiles in need.branches.items()
-            for setup in {shelf.setup for shelf in index.census(filter, nodes) if _is_ours(shelf)}
-            if any((setup.model.digest, name) in profiles and need.allows(setup, name) for name in setup.allowed)
+            for setup in index.tally(filter, nodes, _setup_if_ours)
+            if setup
+            and any((setup.model.digest, name) in profiles and need.allows(setup, name) for name in setup.allowed)
         }
         if len(kinds) > 1:
             listed = ", ".join(sorted(kinds))
@@ -82,9 +82,10 @@ def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> 
             )
 
 
-def _is_ours(shelf: State | ClosedShelf) -> bool:
+def _setup_if_ours(shelf: State | ClosedShelf) -> Setup | None:
     """A disk that the operator never handed over cannot be meant, but a card that is only down can."""
-    return isinstance(shelf, State) or shelf.why not in (Closed.UNMANAGED, Closed.OTHER_POOL)
+    is_ours = isinstance(shelf, State) or shelf.why not in (Closed.UNMANAGED, Closed.OTHER_POOL)
+    return shelf.setup if is_ours else None
 
 
 class _Search:
@@ -167,7 +168,7 @@ class _Search:
         if "device" not in spec.same:
             return True
         profiles = {name: n for name, n in asked.items() if name.startswith(PROFILE)}
-        states = (shelf for shelf in index.census(EVERY_DEVICE, None) if isinstance(shelf, State))
+        states = (shelf for shelf in index.everything.shelves if isinstance(shelf, State))
         return any(all(state.rooms.get(name, 0) >= n for name, n in profiles.items()) for state in states)
 
     def _roomy(self, nodes: Iterable[Node], asked: Counter[str], budget: Budget) -> Iterator[Node]:
