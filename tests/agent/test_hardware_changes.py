@@ -34,6 +34,16 @@ async def test_a_claim_is_built_and_its_release_cleans_up(tmp_path):
         assert await steps(site, claim) == ["reserved", "ready", "releasing", "gone"]
 
 
+async def test_partitions_released_together_leave_no_trace_even_without_a_rescan(tmp_path):
+    async with Site(tmp_path, ONE) as site:
+        await site.stop_agent("n")
+        await site.start_agent("n", rescan_seconds=1000)
+        for _ in range(2):
+            assert await site.release(await site.claim({"profile": "3g.20gb", "count": 2})) == 204
+        await site.claim("whole")
+        assert [event for event in await site.history() if "foreign" in event["why"]] == []
+
+
 async def test_a_card_that_is_plugged_in_is_offered(tmp_path):
     async with Site(tmp_path, ONE) as site:
         card = site.machines["n"].cards["n:gpu-0"]

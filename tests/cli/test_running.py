@@ -119,6 +119,12 @@ def test_a_mistake_in_a_settings_file_names_its_line(tmp_path, command, text, ex
     assert re.search(expected, one_line(run(tmp_path, command, "--settings", tmp_path / "file.yaml")))
 
 
+def test_a_rule_that_does_not_fit_its_card_names_its_line(tmp_path, fleet):
+    (tmp_path / "file.yaml").write_text("node: n\nrules:\n- match: {model: '*'}\n  layouts: [wohle]")
+    line = one_line(run(tmp_path, "discover", "--settings", tmp_path / "file.yaml", "--simulate", fleet))
+    assert re.search(r"file.yaml:4: rules\[0\].layouts\[0\]: .*Did you mean 'whole'", line)
+
+
 def test_a_mistake_in_a_fleet_file_starts_nothing(tmp_path, fleet):
     fleet.write_text("nodes:\n- name: n\n  devices: [{model: nvidia-a10-40gb}]")
     line = one_line(run(tmp_path, "demo", "--fleet", fleet, "--data", tmp_path / "data", "--port", 0))

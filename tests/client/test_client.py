@@ -52,7 +52,7 @@ def test_errors_are_classes(server):
             client.claim("3g.20g")
         with pytest.raises(Invalid, match="count"):
             client.claim(Request("whole", count=0))
-        for name in ("nobody", "..", "a/b", "a?b"):
+        for name in ("nobody", "", "..", "a/b", "a?b"):
             with pytest.raises(NotFound):
                 client.release(name)
         claim = client.claim("whole", name="job")

@@ -55,6 +55,7 @@ async def test_a_silent_node_takes_no_claims_loses_none_and_writes_no_history(tm
         status = await site.get("/v1/status")
         await site.free_becomes("3g.20gb", 0)
         assert "silent" in await site.refusal("3g.20gb")
+        assert await site.once(claim) == claim | {"cause": "it waits for the agent of n, which is silent"}
         await site.report("n", gpu(0))
         assert ((await site.free())["3g.20gb"], await site.once(claim), await site.get("/v1/status")) == (
             1,

@@ -42,6 +42,8 @@ class Keeper:
         self._statuses: dict[str, GrantStatus] = {}
         # Grants whose last attempt failed, and whose next is not due yet.
         self._resting: set[str] = set()
+        # Grants whose partition is gone. The ledger may still have their handle, and it proves nothing any more.
+        self._dropped: set[str] = set()
         self._working = self._again = False
 
     @property
@@ -54,6 +56,7 @@ class Keeper:
         for grant_id in (*news, *old.keys() - wanted.keys()):
             self._statuses.pop(grant_id, None)
             self._resting.discard(grant_id)
+        self._dropped &= wanted.keys()
         self._recognise()
         if news:
             self.poke()
@@ -129,7 +132,8 @@ class Keeper:
     def _recognise(self) -> None:
         if self.found is not None:
             entries = self._journal.on(self.device)
-            for entry in list(recognised(self.found, entries, self.wanted.values(), self._journal.boot)):
+            wanted = (grant for name, grant in self.wanted.items() if name not in self._dropped)
+            for entry in list(recognised(self.found, entries, wanted, self._journal.boot)):
                 log.info("adopted %s as %s", entry.handle, _named(entry.order))
                 self._journal.put(entry)
 
@@ -168,7 +172,7 @@ class Keeper:
     async def _verify(self, driver: Driver, entry: Entry) -> None:
         order = entry.order
         if entry.handle is None:
-            self._journal.drop(order.grant)  # the agent stopped before the build had made anything
+            self._drop(order.grant)  # the agent stopped before the build had made anything
             return
         try:
             self._say(GrantStatus(order.grant, "ready", await driver.verify(order, entry.handle), entry.handle))
@@ -177,7 +181,7 @@ class Keeper:
                 self._say(GrantStatus(order.grant, "building"))
             if order.grant not in self.wanted:
                 # No release names it, so any remains stay where they are, as foreign.
-                self._journal.drop(order.grant)
+                self._drop(order.grant)
             elif order.grant not in self._resting and (why := await self._clear(driver, entry)):
                 self._give_up(order, "trouble", f"it is broken, and cannot be cleared away: {why}")
         except Exception as error:
@@ -195,7 +199,7 @@ class Keeper:
                 return
             log.info("removed %s", _named(grant.order))
         # Should a vanished device return with the partition still on it, that is reported as foreign.
-        self._journal.drop(grant_id)
+        self._drop(grant_id)
         self._say(GrantStatus(grant_id, "released"))
 
     async def _clear(self, driver: Driver, entry: Entry) -> str | None:
@@ -211,8 +215,12 @@ class Keeper:
             remaining = self.found.partitions if self.found else ()
             if any(present.handle == entry.handle and present.is_at(entry.order) for present in remaining):
                 return f"{entry.handle} is still there after its removal"
-        self._journal.drop(entry.order.grant)
+        self._drop(entry.order.grant)
         return None
+
+    def _drop(self, grant_id: str) -> None:
+        self._dropped.add(grant_id)
+        self._journal.drop(grant_id)
 
     def _say(self, status: GrantStatus) -> None:
         grant = self.wanted.get(status.grant)

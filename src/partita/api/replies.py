@@ -56,7 +56,7 @@ class Claim(Struct, kw_only=True):
     name: str
     project: str
     state: str
-    # Why it is lost, has failed, or cannot finish releasing.
+    # Why it is lost or has failed, or what keeps it reserved or releasing.
     cause: str | None
     node: str | None
     owner: str

@@ -49,7 +49,7 @@ def agent(
     from partita.cli.running import faults_from, run_until_stopped
 
     chosen = agent_settings(settings, server, node, state)
-    run_until_stopped(run_agent(chosen, root, simulate, faults_from(delay, failure_rate), join=join))
+    run_until_stopped(run_agent(chosen, settings, root, simulate, faults_from(delay, failure_rate), join=join))
 
 
 def discover(
@@ -79,7 +79,7 @@ def discover(
 
     from partita.cli.hosts import agent_settings, discovered
 
-    cards = asyncio.run(discovered(agent_settings(settings, None, node, None), root, simulate))
+    cards = asyncio.run(discovered(agent_settings(settings, None, node, None), settings, root, simulate))
     if json:
         devices = [{**asdict(report), "kind": found.model.kind, "address": found.address} for report, found in cards]
         models = {found.model.digest: found.model for _, found in cards}

@@ -1,4 +1,4 @@
-"""How a command ends badly. Only `main` prints these."""
+"""How a command ends badly. Only `app.run` prints these."""
 
 from enum import IntEnum
 

@@ -22,6 +22,7 @@ from partita.client.link import HttpLink
 from partita.core.errors import OtherLedger, suggest
 from partita.core.inventory import DeviceReport, check_layouts
 from partita.core.names import NodeName
+from partita.formats.documents import read
 from partita.formats.fleets import load_fleet
 from partita.formats.typed import convert
 from partita.simulator.machine import Faults, Machine
@@ -41,7 +42,9 @@ def agent_settings(file: Path | None, server: str | None, node: str | None, stat
     return settings_from(file, AgentSettings, checked, given(server=server, node=node, state=state))
 
 
-async def run_agent(settings: AgentSettings, root: Path, simulate: Path | None, faults: Faults, *, join: bool) -> None:
+async def run_agent(
+    settings: AgentSettings, file: Path | None, root: Path, simulate: Path | None, faults: Faults, *, join: bool
+) -> None:
     node = _node_name(settings)
     connection = find(settings.server, _text(Path(settings.token_file), "the token") if settings.token_file else None)
     folder = Path(settings.state) if settings.state else _checked_root(root) / "var/lib/partita/agent"
@@ -50,7 +53,7 @@ async def run_agent(settings: AgentSettings, root: Path, simulate: Path | None, 
     machine = simulate and _machine(simulate, node, faults)
     with _locked(folder):
         host = _simulated_host(machine, node, folder) if machine else _real_host(root)
-        await _cards(host.drivers, settings)
+        await _cards(host.drivers, settings, file)
         link = HttpLink(connection)
         try:
             journal = Journal(folder, host.boot)
@@ -67,20 +70,29 @@ async def run_agent(settings: AgentSettings, root: Path, simulate: Path | None, 
             await link.close()
 
 
-async def discovered(settings: AgentSettings, root: Path, simulate: Path | None) -> list[tuple[DeviceReport, Found]]:
+async def discovered(
+    settings: AgentSettings, file: Path | None, root: Path, simulate: Path | None
+) -> list[tuple[DeviceReport, Found]]:
     drivers = [_machine(simulate, _node_name(settings), Faults())] if simulate else _real_drivers(root)
-    return await _cards(drivers, settings)
+    return await _cards(drivers, settings, file)
 
 
-async def _cards(drivers: Sequence[Driver], settings: AgentSettings) -> list[tuple[DeviceReport, Found]]:
+async def _cards(
+    drivers: Sequence[Driver], settings: AgentSettings, file: Path | None
+) -> list[tuple[DeviceReport, Found]]:
     """Also holds the rules against the cards, which a settings file alone cannot show to be wrong."""
     cards = [(driver, found) for driver in drivers for found in await driver.discover()]
-    for i, rule in enumerate(settings.rules):
-        matched = [found for _, found in cards if rule.match.matches(found)]
-        if not matched:
-            log.warning("rules[%d] matches no device here", i)
-        for found in matched:
-            check_layouts(found.model, rule.layouts or (), ("rules", i, "layouts"))
+
+    def check(written: AgentSettings) -> None:
+        for i, rule in enumerate(written.rules):
+            matched = [found for _, found in cards if rule.match.matches(found)]
+            if not matched:
+                log.warning("rules[%d] matches no device here", i)
+            for found in matched:
+                check_layouts(found.model, rule.layouts or (), ("rules", i, "layouts"))
+
+    if file:
+        read(file, AgentSettings, check)  # again, so that a mistake gets its line
     return [(under_rules(found, driver.simulated, settings.rules), found) for driver, found in cards]
 
 

@@ -43,10 +43,11 @@ def claims(
     all_projects
         Those of every project.
     """
+    all_projects = all_projects or options.project == "*"
     filtered = bool(state or node or label)
     if name is not None and (filtered or all_projects):
         raise Usage("a name picks one claim, so it cannot go with --state, --node, --label or --all-projects")
-    if all_projects and options.project:
+    if all_projects and options.project not in (None, "*"):
         raise Usage("give --project or --all-projects, not both")
     with connected(options) as client:
         if name is not None:

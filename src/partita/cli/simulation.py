@@ -1,6 +1,7 @@
 """Runs one real agent on simulated hardware for each node of a fleet, beside a server."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
@@ -15,6 +16,7 @@ from partita.client.errors import PartitaError, refused
 from partita.client.link import HttpLink, Link
 from partita.core import catalogue
 from partita.core.changes import Context
+from partita.core.errors import InUse
 from partita.core.fleet import Fleet
 from partita.core.messages import Join, Report
 from partita.core.model import Model
@@ -31,6 +33,8 @@ MOST_NODES_OVER_HTTP = 200
 _WHO = "admin"
 # Nothing changes a demo's hardware but its agents.
 _SETTINGS = AgentSettings(rescan_seconds=600)
+
+log = logging.getLogger(__name__)
 
 
 class DirectLink:
@@ -96,5 +100,11 @@ async def _register(service: Service, spec: FleetSpec) -> Fleet:
             if node.record.binding and node.record.binding.machine == f"simulated-{node.name}":
                 fleet.set_live(node, False)
 
-    await service.ledger.write(_WHO, command)
-    return await service.ledger.read()
+    try:
+        await service.ledger.write(_WHO, command)
+    except InUse as error:
+        raise Failure(f"{error} Release it under the old fleet file, or give the bitstream a new name.") from None
+    fleet = await service.ledger.read()
+    if stranded := [name for name, node in fleet.nodes.items() if node.grants and name not in spec.nodes]:
+        log.warning("claims are kept on %d node(s) that the fleet file lacks, such as %s", len(stranded), stranded[0])
+    return fleet

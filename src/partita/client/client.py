@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -16,6 +15,7 @@ from partita.api.replies import (
     Bitstream,
     Claim,
     Device,
+    Error,
     Event,
     Explanation,
     Model,
@@ -24,8 +24,9 @@ from partita.api.replies import (
     Status,
 )
 from partita.client.connection import find
-from partita.client.errors import decoded, unreachable
+from partita.client.errors import decoded, refused, unreachable
 from partita.core.model import Use
+from partita.core.names import Name
 from partita.core.requests import ClaimSpec, Policy, Request
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ class Client:
         return decoded(self._send("POST", "/v1/explain", {}, spec), Explanation)
 
     def get(self, name: str, *, wait: float = 0) -> Claim:
-        return decoded(self._send("GET", _path("claims", name), {"project": self.project}, wait=wait), Claim)
+        return decoded(self._send("GET", _claim_path(name), {"project": self.project}, wait=wait), Claim)
 
     def release(self, claim: Claim | str, *, wait: float = 60, why: str | None = None) -> Claim | None:
         """None once the capacity is back, or the claim if it is still releasing after `wait` seconds.
@@ -100,7 +101,7 @@ class Client:
             (claim, self.project, None) if isinstance(claim, str) else (claim.name, claim.project, claim.id)
         )
         query = {"project": project, "id": claim_id, "why": why}
-        response = self._send("DELETE", _path("claims", name), query, wait=wait)
+        response = self._send("DELETE", _claim_path(name), query, wait=wait)
         return None if response.status_code == httpx.codes.NO_CONTENT else decoded(response, Claim)
 
     def claims(
@@ -134,9 +135,16 @@ class Client:
     def availability(self, node: str | None = None) -> Availability:
         return decoded(self._send("GET", "/v1/availability", {"node": node}), Availability)
 
-    def accelerators(self, *, hosts: Sequence[str] = (), functions: Sequence[str] = ()) -> Iterator[Accelerator]:
-        query = {"hosts": ",".join(hosts) or None, "function": ",".join(functions) or None}
-        return self._pages("/v1/accelerators", query, Page[Accelerator])
+    def accelerators(
+        self, *, hosts: Sequence[str] | None = None, functions: Sequence[str] | None = None
+    ) -> Iterator[Accelerator]:
+        """None stands for all, and an empty list for none."""
+        query = {
+            key: ",".join(_words(names))
+            for key, names in (("hosts", hosts), ("function", functions))
+            if names is not None
+        }
+        return self._pages("/v1/accelerators", query, Page[Accelerator]) if all(query.values()) else iter(())
 
     def history(
         self, *, claim: str | None = None, node: str | None = None, newest_first: bool = False
@@ -166,9 +174,12 @@ class Client:
             raise unreachable(self.server, error) from error
 
 
-def _path(collection: str, name: str) -> str:
-    # Dots too: a name such as `..` must reach the server as a name.
-    return f"/v1/{collection}/{quote(name, safe='').replace('.', '%2E')}"
+def _claim_path(name: str) -> str:
+    """Only a valid name is safe in a path: an empty one, `..` or `a/b` would reach another route."""
+    try:
+        return f"/v1/claims/{msgspec.convert(name, Name)}"
+    except msgspec.ValidationError:
+        raise refused(404, Error("not_found", f"There is no claim {name!r}: that is not a valid name.")) from None
 
 
 def _spec(

@@ -130,7 +130,8 @@ def passes(test: Test, value: Value | None) -> bool:
 
 
 def spell(value: Value | Bounds) -> str:
-    return value if isinstance(value, str) else json.encode(value).decode()
+    """Text is quoted only where it would pass for a boolean, which it does not equal."""
+    return value if isinstance(value, str) and value not in ("true", "false") else json.encode(value).decode()
 
 
 def describe(key: str, test: Test) -> str:

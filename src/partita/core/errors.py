@@ -75,8 +75,8 @@ def dotted(path: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append after an unknown name, or nothing if no known name is close."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
-    close = [repr(by_lower[match]) for match in difflib.get_close_matches(name.lower(), by_lower, n=3)]
+    close = [repr(by_lower[match]) for match in difflib.get_close_matches(name.lower(), by_lower, 3, cutoff)]
     return f" Did you mean {' or '.join(close)}?" if close else ""

@@ -17,7 +17,7 @@ from partita.core.errors import NotFound, suggest
 from partita.core.inventory import NATIVE, DeviceReport
 from partita.core.model import Bitstream, Model
 
-# Comparing a name with every node's would follow the size of the fleet.
+# Comparing a name with every other would follow the size of the fleet.
 _NEIGHBOURS = 100
 
 
@@ -60,7 +60,10 @@ class Fleet:
 
     def claim(self, project: str, name: str) -> Claim:
         if (project, name) not in self.named:
-            raise NotFound(f"There is no claim {name!r} in the project {project}.")
+            at = self.named.bisect_left((project, name))
+            near = self.named.islice(max(0, at - _NEIGHBOURS), at + _NEIGHBOURS)
+            hint = suggest(name, (other for its_project, other in near if its_project == project), cutoff=0.85)
+            raise NotFound(f"There is no claim {name!r} in the project {project}.{hint}")
         return self.named[project, name]
 
     def device_of(self, grant: Grant) -> Device | None:

@@ -160,7 +160,7 @@ def _explain_struct(data: dict[Any, Any], struct: type[Struct], path: Path) -> I
             if error := _refusal(value, fields[key].type):
                 return _explain(value, fields[key].type, (*path, key), error)
         elif config.forbid_unknown_fields and key != config.tag_field:
-            hint = suggest(_step(key), fields) or f" The fields are {', '.join(fields)}."
+            hint = suggest(_step(key), fields) or (f" The fields are {', '.join(fields)}." if fields else "")
             return Invalid(f"unknown field {quoted(str(key))}.{hint}", (*path, _step(key)))
     for key, field in fields.items():
         if field.required and key not in data:

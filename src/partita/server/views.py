@@ -41,7 +41,7 @@ def claim(fleet: Fleet, claim: Claim) -> replies.Claim:
         name=claim.name,
         project=claim.project,
         state=claim.state,
-        cause=claim.cause,
+        cause=claim.cause or _waiting_for(fleet, claim),
         node=claim.grants[0].node if claim.grants else None,
         owner=claim.owner,
         created=claim.created,
@@ -51,6 +51,15 @@ def claim(fleet: Fleet, claim: Claim) -> replies.Claim:
         grants=[grant(fleet, one, claim.state == "ready") for one in claim.grants],
         abandoned=[grant(fleet, one) for one in claim.abandoned],
     )
+
+
+def _waiting_for(fleet: Fleet, claim: Claim) -> str | None:
+    """Liveness is not ledger state, so this cause is not stored."""
+    if claim.state in ("reserved", "releasing"):
+        for one in claim.every_grant() if claim.state == "releasing" else claim.grants:
+            if not fleet.nodes[one.node].live:
+                return f"it waits for the agent of {one.node}, which is silent"
+    return None
 
 
 def wanted_grant(g: Grant) -> WantedGrant:
