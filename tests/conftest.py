@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 
 import pytest
@@ -6,11 +7,12 @@ import uvloop
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Async tests run on the loop that the server really uses."""
+    """Async tests run on the loop that the server really uses, and fail if they hang."""
     test = pyfuncitem.obj
     if not inspect.iscoroutinefunction(test):
         return None
-    uvloop.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    uvloop.run(asyncio.wait_for(test(**arguments), 120))
     return True
 
 

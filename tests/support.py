@@ -107,7 +107,9 @@ async def until(condition):
 class Site:
     """A real ledger and HTTP server, and a real agent for each simulated machine that is started."""
 
-    def __init__(self, folder, fleet="nodes: []", **settings):
+    def __init__(self, folder, fleet="nodes: []", *, rescans=False, **settings):
+        # Only for tests of changes from outside: elsewhere they would mend, and so hide, the agent's own faults.
+        self.rescan = 0.02 if rescans else 1000
         self.folder = folder
         self.database = folder / "ledger.db"
         self.settings = ServerSettings(**settings)
@@ -153,7 +155,7 @@ class Site:
         machine = self.machines[name]
         link = HttpLink(Connection(self.url, TOKEN))
         journal = Journal(self.folder / (state or name), machine.boot, durable=False)
-        settings = AgentSettings(**{"rescan_seconds": 0.02, "retry_seconds": 0.02} | settings)
+        settings = AgentSettings(**{"rescan_seconds": self.rescan, "retry_seconds": 0.02} | settings)
         return Agent(node or name, machine_id or name, [machine], journal, through(link), settings), link
 
     async def start_agent(self, name, **options):
@@ -170,6 +172,10 @@ class Site:
         with contextlib.suppress(asyncio.CancelledError):
             await task
         await link.close()
+
+    async def restart_agent(self, name, **options):
+        await self.stop_agent(name)
+        return await self.start_agent(name, **options)
 
     async def get(self, path, **params):
         reply = await self.http.get(path, params=params)

@@ -74,8 +74,7 @@ async def test_nothing_in_use_is_disturbed_and_all_agrees_in_the_end(tmp_path, s
                 site.machines[node].reboot()
                 for name, places in in_use.items():
                     in_use[name] = {place: made for place, made in places.items() if place[0] != node}
-            # Rescans would mend, and so hide, what the agent itself gets wrong.
-            await site.start_agent(node, through=lambda link: Lossy(link, chance), rescan_seconds=1000)
+            await site.start_agent(node, through=lambda link: Lossy(link, chance))
 
         for node, machine in site.machines.items():
             machine.faults.failure_rate, machine.faults.delay, machine.faults.chance = 0.1, 0.002, chance

@@ -110,12 +110,42 @@ async def test_a_hanging_card_holds_up_no_other(tmp_path):
 
 
 async def test_no_clean_up_is_confirmed_while_the_driver_cannot_list_its_cards(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         claim = await site.claim("7g.40gb")
         await site.stop_agent("n")
         site.machines["n"].fail("discover", times=10**6)
         await site.start_agent("n")
         assert await site.release(claim, wait=0.2) == 202
         site.machines["n"].fail("discover", times=0)
+        await site.free_becomes("whole", 1)
+        assert site.made("n") == []
+
+
+async def test_a_build_that_fails_on_a_card_that_cannot_be_read_leaves_nothing(tmp_path):
+    async def failing(order, record):
+        machine.build = build
+        machine.fail("finish", order.device)
+        machine.fail("inspect", order.device)
+        await build(order, record)
+
+    async with Site(tmp_path, FOUR) as site:
+        machine = site.machines["n"]
+        build, machine.build = machine.build, failing
+        claim = await site.claim("7g.40gb")
+        assert (await site.release(claim), site.made("n")) == (204, [])
+
+
+async def test_a_card_that_is_back_but_cannot_be_read_is_not_taken_for_gone(tmp_path):
+    async with Site(tmp_path, ONE, rescans=True) as site:
+        claim, machine = await site.claim("7g.40gb"), site.machines["n"]
+        card = machine.cards.pop("n:gpu-0")
+        await site.once(claim, state="lost")
+        machine.fail("inspect", "n:gpu-0", times=10**6)
+        machine.cards["n:gpu-0"] = card
+        await site.release(claim, wait=0)
+        await site.once(
+            claim, cause="7g.40gb at slot 0 on n/gpu-0: the device cannot be read: simulated failure to inspect"
+        )
+        machine.fail("inspect", "n:gpu-0", times=0)
         await site.free_becomes("whole", 1)
         assert site.made("n") == []

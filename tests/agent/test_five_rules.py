@@ -1,6 +1,7 @@
 """The five rules of docs/agent.md."""
 
 import asyncio
+import json
 import shutil
 
 import pytest
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 from partita.agent.journal import Journal
 from partita.api.agents import Order
 from partita.client import Refused
+from partita.core.messages import Seen
+from partita.core.sessions import new_epoch
 from support import Site, gpu, until
 
 ONE = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb}]}]"
@@ -53,8 +56,7 @@ class Tap:
 
 async def tapped(site):
     tap = Tap()
-    await site.stop_agent("n")
-    await site.start_agent("n", through=tap)
+    await site.restart_agent("n", through=tap)
     return tap
 
 
@@ -74,7 +76,7 @@ async def restore(site):
 
 
 async def test_a_partition_made_by_hand_is_kept_and_counts_as_occupied(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         made = by_hand(site, "4g.20gb", 0)
         assert await until(lambda: foreign(site)) == [("4g.20gb", 0)]
         await site.refusal("whole")
@@ -98,11 +100,23 @@ async def test_a_partition_that_the_ledger_has_forgotten_is_kept(tmp_path):
         assert site.made("n") == before
 
 
+async def test_the_remains_of_a_forgotten_build_are_kept(tmp_path):
+    async with Site(tmp_path, ONE, rescans=True) as site:
+        await back_up(site)
+        await site.claim("4g.20gb")
+        await restore(site)
+        await until(lambda: foreign(site))
+        (made,) = site.made("n")
+        made.complete = False
+        await until(lambda: not json.loads((tmp_path / "n/journal.json").read_text())["entries"])
+        assert (site.made("n"), await foreign(site)) == ([made], [("4g.20gb", 0)])
+
+
 # 2. Messages name the grant and are ordered.
 
 
 async def test_a_late_report_changes_nothing(tmp_path):
-    async with Site(tmp_path, TWO) as site:
+    async with Site(tmp_path, TWO, rescans=True) as site:
         tap = await tapped(site)
         first = await site.claim("7g.40gb", name="job")
         await site.release(first)
@@ -139,6 +153,26 @@ async def test_a_late_wanted_state_builds_nothing(tmp_path):
         assert (claim["state"], claim["attempts"], len(site.made("n"))) == ("ready", 1, 1)
 
 
+async def test_a_report_that_changes_nothing_still_outdates_earlier_ones(tmp_path):
+    async with Site(tmp_path, ONE) as site:
+        tap = await tapped(site)
+        await site.stop_agent("n")
+        last = tap.reports[-1]
+        for sequence, devices in ((12, last.devices), (11, ())):
+            report = replace(last, devices=devices, sender=replace(last.sender, sequence=sequence))
+            assert (await site.http.put("/v1/nodes/n", json=to_builtins(report))).status_code == 200
+        assert (await site.free())["whole"] == 1
+
+
+async def test_a_removal_that_removed_nothing_is_not_confirmed(tmp_path):
+    async with Site(tmp_path, ONE) as site:
+        claim = await site.claim("7g.40gb")
+        site.machines["n"].remove = lambda *_: asyncio.sleep(0)
+        await site.release(claim, wait=0)
+        handle = site.made("n")[0].present.handle
+        await site.once(claim, cause=f"7g.40gb at slot 0 on n/gpu-0: {handle} is still there after its removal")
+
+
 # 3. Messages carry the ledger's id and epoch.
 
 
@@ -156,6 +190,49 @@ async def test_an_agent_that_is_ahead_of_the_store_starts_an_epoch_in_which_all_
         await site.start_agent("n1")
         assert await foreign(site) == [("4g.20gb", 0)] * 2
         assert (await site.claim("3g.20gb", nodes=["n1"]))["state"] == "ready"
+
+
+async def test_a_second_restore_of_one_backup_starts_another_epoch_already_at_the_join(tmp_path):
+    async with Site(tmp_path, ONE) as site:
+        await back_up(site)
+        await site.claim("4g.20gb")
+        for epoch in (1, 2):
+            await site.stop_agent("n")
+            await restore(site)
+            tap = Tap()
+            await site.start_agent("n", through=tap)
+            assert (tap.reports[0].sender.seen.epoch, await foreign(site)) == (epoch, [("4g.20gb", 0)])
+
+
+async def test_messages_of_an_earlier_epoch_or_another_ledger_count_for_nothing(tmp_path):
+    async with Site(tmp_path, ONE) as site:
+        tap = await tapped(site)
+        await site.release(await site.claim("7g.40gb"))
+        old_wanted = next(reply for reply in tap.replies if reply.grants and not reply.grants[0].releasing)
+        old_report = replace(tap.reports[-1], devices=(), grants=())
+        await site.ledger.write("test", lambda fleet, context: new_epoch(fleet, context, "a test"))
+        await site.free_becomes("whole", 1)
+
+        late = replace(old_wanted, number=10**6)
+        tap.late.put_nowait(late)
+        await until(lambda: late in tap.replies)
+        sender = replace(old_report.sender, sequence=tap.reports[-1].sender.sequence)
+        assert (await tap.link.report("n", replace(old_report, sender=sender))).report
+        with pytest.raises(Refused, match="belongs to the ledger"):
+            await tap.link.report("n", replace(old_report, sender=replace(sender, seen=Seen("other", 1, 0))))
+        claim = await site.claim("whole")
+        assert (claim["state"], claim["attempts"], len(site.made("n"))) == ("ready", 1, 1)
+
+
+async def test_an_agent_outlasts_a_restore_that_brings_back_its_predecessor(tmp_path):
+    async with Site(tmp_path, ONE, silent_after_seconds=1) as site:
+        await back_up(site)
+        await site.stop_agent("n")
+        await site.free_becomes("whole", 0)
+        await site.start_agent("n", state="new")
+        await site.claim("4g.20gb")
+        await restore(site)
+        assert await until(lambda: foreign(site)) == [("4g.20gb", 0)]
 
 
 async def test_an_agent_obeys_another_ledger_only_after_joining_it(tmp_path):
@@ -228,6 +305,26 @@ async def test_a_crash_in_a_build_is_no_failure_and_leaves_nothing_behind(tmp_pa
         assert [(made.complete, made.attach) for made in site.made("n")] == [(True, ready["grants"][0]["attach"])]
 
 
+@pytest.mark.parametrize("crash", [False, True])
+async def test_a_partition_made_by_hand_just_after_the_intent_is_left_alone(tmp_path, crash):
+    async def overtaken(order, record):
+        machine.build = build
+        made.append(by_hand(site, "7g.40gb", 0))
+        await asyncio.sleep(1000 * crash)
+        await build(order, record)
+
+    async with Site(tmp_path, TWO) as site:
+        machine, made = site.machines["n"], []
+        build, machine.build = machine.build, overtaken
+        claim = await site.claim("7g.40gb", wait=0)
+        await until(lambda: made)
+        if crash:
+            await site.restart_agent("n")
+        assert (await site.once(claim, state="ready"))["grants"][0]["device"] == "gpu-1"
+        await site.release(claim)
+        assert site.made("n") == made
+
+
 # 5. A node is one machine.
 
 
@@ -258,7 +355,7 @@ async def test_of_two_agents_on_copies_of_one_journal_only_the_later_goes_on(tmp
 
 
 async def test_a_moved_card_takes_no_claims_until_its_old_grants_end(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         card = site.machines["n"].cards["n:gpu-0"]
         await site.stop_agent("n")
         card.report = replace(card.report, serial="S1")

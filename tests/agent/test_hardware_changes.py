@@ -34,10 +34,8 @@ async def test_a_claim_is_built_and_its_release_cleans_up(tmp_path):
         assert await steps(site, claim) == ["reserved", "ready", "releasing", "gone"]
 
 
-async def test_partitions_released_together_leave_no_trace_even_without_a_rescan(tmp_path):
+async def test_partitions_released_together_leave_no_trace(tmp_path):
     async with Site(tmp_path, ONE) as site:
-        await site.stop_agent("n")
-        await site.start_agent("n", rescan_seconds=1000)
         for _ in range(2):
             assert await site.release(await site.claim({"profile": "3g.20gb", "count": 2})) == 204
         await site.claim("whole")
@@ -45,7 +43,7 @@ async def test_partitions_released_together_leave_no_trace_even_without_a_rescan
 
 
 async def test_a_card_that_is_plugged_in_is_offered(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         card = site.machines["n"].cards["n:gpu-0"]
         site.machines["n"].plug(replace(card.report, id="new", name="gpu-1"), card.model)
         await site.free_becomes("whole", 2)
@@ -53,7 +51,7 @@ async def test_a_card_that_is_plugged_in_is_offered(tmp_path):
 
 @pytest.mark.parametrize("trouble", ["unplugged", "failed", "unreadable"])
 async def test_a_lost_claim_keeps_its_place_and_returns_with_its_card(tmp_path, trouble):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         machine = site.machines["n"]
         claim, card = await site.claim("4g.20gb"), machine.cards["n:gpu-0"]
         if trouble == "unplugged":
@@ -74,7 +72,7 @@ async def test_a_lost_claim_keeps_its_place_and_returns_with_its_card(tmp_path, 
 
 
 async def test_a_claim_on_a_card_that_is_gone_can_be_released(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         claim = await site.claim("4g.20gb")
         card = site.machines["n"].cards.pop("n:gpu-0")
         await site.once(claim, state="lost")
@@ -99,7 +97,7 @@ async def test_a_reboot_rebuilds_at_the_same_place_with_new_details(tmp_path):
 
 
 async def test_a_partition_deleted_by_hand_is_built_again(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         claim = await site.claim("2g.10gb")
         site.machines["n"].cards["n:gpu-0"].state.made.clear()
         (made,) = await until(lambda: site.made("n"))
@@ -107,7 +105,7 @@ async def test_a_partition_deleted_by_hand_is_built_again(tmp_path):
 
 
 async def test_a_new_driver_version_is_a_new_model_and_claims_carry_over(tmp_path):
-    async with Site(tmp_path, ONE) as site:
+    async with Site(tmp_path, ONE, rescans=True) as site:
         claim = await site.claim("4g.20gb")
         card = site.machines["n"].cards["n:gpu-0"]
         card.model = replace(card.model, attributes=card.model.attributes | {"driver": "580.65.06"})
@@ -131,7 +129,7 @@ async def test_a_new_driver_version_is_a_new_model_and_claims_carry_over(tmp_pat
 
 
 async def test_reprogramming_from_outside_loses_the_claim_and_is_not_undone(tmp_path):
-    async with Site(tmp_path, FPGA) as site:
+    async with Site(tmp_path, FPGA, rescans=True) as site:
         claim = await site.claim({"function": "crypto"})
         start, machine = claim["grants"][0]["start"], site.machines["n"]
         machine.reprogram("n:fpga-0", Loaded("half", "b", start))
@@ -145,7 +143,7 @@ async def test_reprogramming_from_outside_loses_the_claim_and_is_not_undone(tmp_
 
 
 async def test_a_reprogrammed_region_gives_nothing_while_it_is_being_released(tmp_path):
-    async with Site(tmp_path, FPGA) as site:
+    async with Site(tmp_path, FPGA, rescans=True) as site:
         claim = await site.claim({"function": "crypto"})
         site.machines["n"].reprogram("n:fpga-0", Loaded("half", "b", claim["grants"][0]["start"]))
         await site.once(claim, state="lost")
@@ -162,7 +160,7 @@ async def test_an_idle_region_keeps_its_bitstream_and_follows_the_hardware(tmp_p
     async def is_fec():
         return await loaded() == {"crypto": 0, "fec": 1}
 
-    async with Site(tmp_path, FPGA) as site:
+    async with Site(tmp_path, FPGA, rescans=True) as site:
         claim = await site.claim({"function": "crypto"})
         await site.release(claim)
         assert await loaded() == {"crypto": 2, "fec": 0}
@@ -187,8 +185,7 @@ async def test_rules_decide_what_is_offered(tmp_path):
         Rule(Match(model="nvidia-a30", address="0004:*"), pool="batch"),
     )
     async with Site(tmp_path, fleet) as site:
-        await site.stop_agent("n")
-        await site.start_agent("n", rules=rules)
+        await site.restart_agent("n", rules=rules)
         devices = (await site.get("/v1/devices"))["items"]
         assert [(d["attributes"]["rack"], d["layouts"], d["managed"], d["pool"]) for d in devices] == [
             ("r2", ["whole"], True, "native"),
@@ -205,8 +202,7 @@ async def test_rules_decide_what_is_offered(tmp_path):
 async def test_a_card_taken_from_the_agent_is_not_touched_again(tmp_path):
     async with Site(tmp_path, ONE) as site:
         claim = await site.claim("2g.10gb")
-        await site.stop_agent("n")
-        await site.start_agent("n", rules=(Rule(Match(model="*"), managed=False),))
+        await site.restart_agent("n", rules=(Rule(Match(model="*"), managed=False),))
         assert await site.release(claim, wait=0) == 202
         await until(lambda: blocked(site, claim))
         assert len(site.made("n")) == 1

@@ -80,7 +80,9 @@ def test_history_ends_with_the_newest(partita):
     assert partita("history never").out == "No events match.\n"
 
 
-@pytest.mark.parametrize("command", ["claims", "claims job", "history", "available", "devices", "nodes", "models"])
+@pytest.mark.parametrize(
+    "command", ["claims", "claims job", "history job", "history --node edge", "available", "devices", "nodes", "models"]
+)
 def test_a_terminal_of_80_columns_is_enough(partita, monkeypatch, command):
     partita("claim 3g.20gb 2g.10gb:2 1g.5gb:3 1g.10gb:2 4g.20gb 7g.40gb --name job")
     monkeypatch.setenv("TTY_COMPATIBLE", "1")

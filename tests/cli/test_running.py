@@ -9,11 +9,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import pytest
 
 from partita.cli.simulation import MOST_NODES_OVER_HTTP
 from partita.client import Client, PartitaError, Request
-from support import Process, Server, run
+from support import TOKEN, Process, Server, gpu, run
 
 FLEET = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb, count: 2}]}]"
 
@@ -90,6 +91,15 @@ def test_a_separate_agent_outlives_the_server_and_adopts_after_a_kill(tmp_path, 
             assert client.get(claim.name) == claim
             assert client.release(claim) is None
             assert agent.stop(signal.SIGTERM) == 0
+
+
+def test_after_a_declared_restore_a_node_must_report_first(tmp_path):
+    with Server(tmp_path, "serve") as server, server.client() as client:
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        httpx.put(f"{server.url}/v1/nodes/n", json={"devices": [gpu(0)]}, headers=headers, trust_env=False)
+        assert client.explain("whole").fits
+    with Server(tmp_path, "serve", "--restored") as server, server.client() as client:
+        assert "has yet to report what it holds" in client.explain("whole").reasons[0]
 
 
 def test_a_busy_port_is_one_line_and_leaves_no_files(tmp_path):

@@ -30,6 +30,16 @@ def order(profile, start=None, bitstream=None, unit=0):
     return Order("g", "d", Partition(profile, "", start), "host", **function)
 
 
+async def build(hardware, order):
+    handles = []
+
+    async def record(handle):
+        handles.append(handle)
+
+    await hardware.build(order, record)
+    return handles[0]
+
+
 @pytest.mark.parametrize(
     ("built", "refused", "words"),
     [
@@ -48,10 +58,10 @@ def order(profile, start=None, bitstream=None, unit=0):
 async def test_it_refuses_and_stays_as_it_was(built, refused, words):
     hardware = machine()
     for one in built:
-        await hardware.build(one)
+        await build(hardware, one)
     before = await hardware.discover()
     with pytest.raises(DriverError, match=words):
-        await hardware.build(refused)
+        await build(hardware, refused)
     assert await hardware.discover() == before
 
 
@@ -59,20 +69,20 @@ async def test_a_locked_card_gives_only_what_is_loaded():
     hardware = machine(programming="fixed", loaded=(Loaded("one", "a", 0),))
     for refused in (order("one", 0, "b"), order("one", 1, "a"), order("whole")):
         with pytest.raises(DriverError, match="locked"):
-            await hardware.build(refused)
-    assert await hardware.build(order("one", 0, "a"))
+            await build(hardware, refused)
+    assert await build(hardware, order("one", 0, "a"))
 
 
 async def test_a_new_partition_wipes_only_the_loaded_regions_in_its_way():
     hardware = machine(loaded=(Loaded("one", "a", 0), Loaded("one", "a", 3)))
-    await hardware.build(order("two", 0))
+    await build(hardware, order("two", 0))
     assert (await hardware.inspect("d")).report.loaded == (Loaded("one", "a", 3),)
 
 
 async def test_its_state_outlives_the_process_but_not_a_reboot(tmp_path):
     first, second, third = machine(), machine(), machine()
     first.keep_in(tmp_path / "state.json")
-    handle = await first.build(order("two", 0))
+    handle = await build(first, order("two", 0))
     second.keep_in(tmp_path / "state.json")
     assert (second.boot, await second.verify(order("two", 0), handle)) == (
         first.boot,

@@ -20,10 +20,8 @@ class JournalError(Exception):
 
 class Entry(Struct, frozen=True, omit_defaults=True):
     order: Order
-    # None until the build has returned.
+    # None until the driver has named it.
     handle: str | None = None
-    # The device's handles before the build, which therefore are not this grant's.
-    before: tuple[str, ...] = ()
 
 
 class _Content(Struct):

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from partita.agent.drivers.interface import Driver, DriverError, Found, Missing
-from partita.agent.journal import Entry, Journal
+from partita.agent.journal import Entry, Journal, JournalError
 from partita.agent.ownership import obstacle, occupants, recognised
 from partita.agent.settings import AgentSettings, under_rules
 from partita.api.agents import Order, WantedGrant
@@ -44,6 +45,8 @@ class Keeper:
         self._resting: set[str] = set()
         # Grants whose partition is gone. The ledger may still have their handle, and it proves nothing any more.
         self._dropped: set[str] = set()
+        # Why the last look failed. A device that cannot be read is not a device that is gone.
+        self._unreadable: str | None = None
         self._working = self._again = False
 
     @property
@@ -120,9 +123,9 @@ class Keeper:
     async def _look(self) -> None:
         if self.driver is not None:
             try:
-                self.found = await self.driver.inspect(self.device)
+                self.found, self._unreadable = await self.driver.inspect(self.device), None
             except Exception as error:
-                fault = f"cannot be read: {_cause(error)}"
+                fault = self._unreadable = f"cannot be read: {_cause(error)}"
                 self.found = self.found and replace(
                     self.found, report=replace(self.found.report, health="failed", fault=fault)
                 )
@@ -138,7 +141,7 @@ class Keeper:
                 self._journal.put(entry)
 
     async def _build(self, driver: Driver, grant_id: str) -> None:
-        """Intent, then the build, then the handle, and only after reading it back, `ready`."""
+        """Intent, then the build, which records its handle, and only after reading it back, `ready`."""
         grant, found = self.wanted.get(grant_id), self.found
         if grant is None or grant.releasing or self._journal.get(grant_id) or grant_id in self._resting:
             return
@@ -150,34 +153,40 @@ class Keeper:
             return
         if grant.confirmed:
             self._say(GrantStatus(grant_id, "building"))
-        self._journal.put(Entry(order, before=tuple(present.handle for present in found.partitions)))
+        self._journal.put(Entry(order))
         try:
-            handle = await driver.build(order)
-        except Exception as error:
-            # Whatever it left half made is recognised now, and cleared away like any broken partition.
+            await driver.build(order, partial(self._record, order))
+            if (entry := self._journal.get(grant_id)) is None or entry.handle is None:
+                raise DriverError("the driver named no handle")
             await self._look()
-            if entry := self._journal.get(grant_id):
-                await self._clear(driver, entry)
-            self._give_up(order, "trouble", _cause(error))
-            return
-        entry = Entry(order, handle)
-        self._journal.put(entry)
-        await self._look()
-        try:
-            self._say(GrantStatus(grant_id, "ready", await driver.verify(order, handle), handle))
-            log.info("built %s as %s", _named(order), handle)
+            self._say(GrantStatus(grant_id, "ready", await driver.verify(order, entry.handle), entry.handle))
+            log.info("built %s as %s", _named(order), entry.handle)
+        except JournalError:
+            raise
         except Exception as error:
-            self._give_up(order, "trouble", f"it was built, but cannot be read back: {_cause(error)}")
+            if half_made := self._journal.get(grant_id):
+                await self._clear(driver, half_made)
+            await self._look()
+            self._give_up(order, "trouble", _cause(error))
+
+    async def _record(self, order: Order, handle: str) -> None:
+        # The hardware gives a handle again only once its last bearer is gone, and that one's release must not hit this.
+        for entry in self._journal.on(self.device):
+            if entry.handle == handle and entry.order.grant != order.grant:
+                self._drop(entry.order.grant)
+                self._say(GrantStatus(entry.order.grant, "building"))
+                self.poke()
+        self._journal.put(Entry(order, handle))
 
     async def _verify(self, driver: Driver, entry: Entry) -> None:
         order = entry.order
         if entry.handle is None:
-            self._drop(order.grant)  # the agent stopped before the build had made anything
+            self._drop(order.grant)  # the agent stopped before the driver had named anything
             return
         try:
             self._say(GrantStatus(order.grant, "ready", await driver.verify(order, entry.handle), entry.handle))
         except Missing:
-            if (status := self._statuses.get(order.grant)) and status.status == "ready":
+            if (status := self._statuses.get(order.grant)) is None or status.status == "ready":
                 self._say(GrantStatus(order.grant, "building"))
             if order.grant not in self.wanted:
                 # No release names it, so any remains stay where they are, as foreign.
@@ -191,6 +200,9 @@ class Keeper:
         """A pass does one thing at a time, so by now any build of this grant has ended."""
         grant = self.wanted.get(grant_id)
         if grant is None or grant_id in self._resting:
+            return
+        if self._unreadable and self.found is None:
+            self._give_up(grant.order, "blocked", f"the device {self._unreadable}")
             return
         entry = self._journal.get(grant_id)
         if entry and self.driver and self.found:

@@ -83,7 +83,7 @@ class Agent:
     async def _join(self) -> None:
         journal = self._journal
         message = Join(self._machine, journal.boot, journal.agent, journal.run, self._session, journal.seen)
-        self._accept(await self._persist(lambda: self._link.join(self.node, message)), message.seen)
+        self._accept(await self._persist(lambda: self._link.join(self.node, message)))
         log.info("joined as the node %s", self.node)
 
     async def _keep_scanning(self) -> NoReturn:
@@ -119,7 +119,7 @@ class Agent:
             del self._keepers[device]
         return unchanged
 
-    def _accept(self, wanted: Wanted, asked_with: Seen | None) -> None:
+    def _accept(self, wanted: Wanted) -> None:
         """Take a wanted state, unless it is older than the one in hand."""
         self._period = wanted.period
         if wanted.report:
@@ -127,14 +127,7 @@ class Agent:
             self.reported.clear()
             self._changed.set()
         seen = self._journal.seen
-        if wanted.grants is None:
-            return
-        # Epochs have no order. A new one is believed only from an answer to what was asked in the present one.
-        if seen and (
-            wanted.number < seen.number
-            if wanted.epoch == seen.epoch
-            else not asked_with or asked_with.epoch != seen.epoch
-        ):
+        if wanted.grants is None or (seen and seen.is_after(wanted.epoch, wanted.number)):
             return
         self._journal.see(Seen(wanted.ledger, wanted.epoch, wanted.number))
         self._wanted = {}
@@ -156,7 +149,7 @@ class Agent:
             await self.reported.wait()
             message = Poll(self._sender(), self._digest)
             wanted = await self._persist(partial(self._link.poll, self.node, message, self._period))
-            self._accept(wanted, message.sender.seen)
+            self._accept(wanted)
             if wanted.grants is None:
                 # A quiet period: say again whatever the ledger has still not taken in.
                 self._statuses = ()
@@ -177,11 +170,10 @@ class Agent:
             self._sequence += 1
             self._digest = None
             self.reported.clear()
-            sender = self._sender()
-            wanted = await self._send(Report(devices, statuses, sender, digest))
+            wanted = await self._send(Report(devices, statuses, self._sender(), digest))
             self._digest = digest
             self.reported.set()
-            self._accept(wanted, sender.seen)
+            self._accept(wanted)
         self._statuses = statuses
 
     async def _send(self, report: Report) -> Wanted:

@@ -22,16 +22,8 @@ def occupants(found: Found, entries: Iterable[Entry]) -> list[Present]:
 
 
 def recognised(found: Found, entries: Sequence[Entry], wanted: Iterable[WantedGrant], boot: str) -> Iterator[Entry]:
-    """Entries for the partitions that are provably a grant's, though the journal has no handle for them."""
+    """Entries for grants that the journal lacks, but whose handle the ledger has from this very boot."""
     owned = {entry.handle for entry in entries}
-    for entry in entries:
-        # The agent stopped during this build. Nobody was told of the result, so nobody can be using it.
-        for present in found.partitions if entry.handle is None else ():
-            if present.is_at(entry.order) and not (present.busy or present.handle in (*entry.before, *owned)):
-                owned.add(present.handle)
-                yield Entry(entry.order, present.handle)
-                break
-
     journalled = {entry.order.grant for entry in entries}
     for grant in wanted:
         if grant.order.grant in journalled or grant.handle is None or grant.handle in owned or grant.boot != boot:

@@ -43,7 +43,7 @@ class Wanted(Struct, frozen=True, omit_defaults=True):
     """All of a node's grants. `grants` is left out when they are as the agent last saw them."""
 
     ledger: str
-    epoch: str
+    epoch: int
     number: int
     grants: tuple[WantedGrant, ...] | None = None
     # The server asks for a whole report.

@@ -28,7 +28,7 @@ class Health(Struct):
 class Status(Struct):
     revision: int
     ledger: str
-    epoch: str
+    epoch: int
     version: str
 
 

@@ -14,6 +14,7 @@ def serve(
     host: str | None = None,
     port: int | None = None,
     settings: Path | None = None,
+    restored: bool = False,
 ) -> None:
     """Run the server.
 
@@ -31,6 +32,8 @@ def serve(
         By default 7878. With 0, any free port.
     settings
         A YAML file of settings. Flags override it.
+    restored
+        The ledger was put back from a copy. No node takes claims until it has reported all that it holds.
     """
     from partita.cli.running import run_until_stopped
     from partita.cli.serving import server_settings, serving
@@ -39,7 +42,7 @@ def serve(
     default_data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "partita"
 
     async def main() -> None:
-        async with serving(chosen, default_data, share_token=False) as server:
+        async with serving(chosen, default_data, share_token=False, restored=restored) as server:
             server.service.healthy = True
             show(
                 f"Partita is serving at {server.connection.server}",

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from partita.cli.failure import Failure, Usage
 from partita.cli.running import given, settings_from
 from partita.client.connection import Connection, announced
+from partita.core.sessions import new_epoch
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import FILE_NAME, StoreError, file_of, opened
 from partita.ledger.store.store import Store
@@ -41,7 +42,9 @@ def server_settings(
 
 
 @asynccontextmanager
-async def serving(settings: ServerSettings, default_data: Path, *, share_token: bool) -> AsyncIterator[Serving]:
+async def serving(
+    settings: ServerSettings, default_data: Path, *, share_token: bool, restored: bool = False
+) -> AsyncIterator[Serving]:
     """`share_token` hands even a token from the environment to this user's other terminals."""
     token = os.environ.get("PARTITA_ADMIN_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
@@ -66,6 +69,10 @@ async def serving(settings: ServerSettings, default_data: Path, *, share_token: 
             if not token:
                 source, share_token = str(database.with_name(TOKEN_FILE)), True
                 token = stored_admin_token(Path(source))
+            if restored:
+                await ledger.write(
+                    "operator", lambda fleet, context: new_epoch(fleet, context, "started with --restored")
+                )
             service = Service(ledger, settings, Tokens(token))
             await stack.enter_async_context(hosted(service, listener))
         except (StoreError, OSError) as error:

@@ -43,7 +43,7 @@ class NodeRecord(Struct, omit_defaults=True):
 
     binding: Binding | None = None
     # The epoch in which it last reported all that it holds.
-    epoch: str | None = None
+    epoch: int | None = None
     # The number of the session's newest report. It is stored with the next change.
     sequence: int = 0
 

@@ -61,6 +61,16 @@ class NodeTaken(Rejected):
     code = "node_taken"
 
 
+class AgentRunning(NodeTaken):
+    """Another agent of the same machine counts as live."""
+
+
+class Undecided(Rejected):
+    """The server has yet to learn whether the node's last agent still runs. Asking again will settle it."""
+
+    code = "undecided"
+
+
 class NotJoined(Rejected):
     """The sender is not the node's current agent, and has to join first."""
 

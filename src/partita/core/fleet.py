@@ -22,7 +22,7 @@ _NEIGHBOURS = 100
 
 
 class Fleet:
-    def __init__(self, ledger_id: str, epoch: str) -> None:
+    def __init__(self, ledger_id: str, epoch: int) -> None:
         self.ledger_id = ledger_id
         self.epoch = epoch
         self.models: dict[str, Model] = {}

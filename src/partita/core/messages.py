@@ -8,15 +8,18 @@ from partita.core.claims import Attach
 from partita.core.inventory import DeviceReport
 from partita.core.names import Text, Word
 
-Number = Annotated[int, Meta(ge=0, le=2**62)]
+Number = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Seen(Struct, frozen=True, forbid_unknown_fields=True):
     """The newest wanted state that the agent has, and whose it is."""
 
     ledger: Word
-    epoch: Word
+    epoch: Number
     number: Number
+
+    def is_after(self, epoch: int, number: int) -> bool:
+        return (self.epoch, self.number) > (epoch, number)
 
 
 class Join(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

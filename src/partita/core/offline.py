@@ -19,7 +19,7 @@ class OfflineFleet:
     def __init__(
         self, models: Iterable[Model], bitstreams: Iterable[Bitstream], nodes: Mapping[str, Sequence[DeviceReport]]
     ) -> None:
-        self.fleet = Fleet("offline", "offline")
+        self.fleet = Fleet("offline", 0)
         ids = count()
         self.context = Context("offline", 0, lambda: f"{next(ids):08x}")
         for model in models:

@@ -10,7 +10,7 @@ from partita.core.errors import Invalid
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
 from partita.core.messages import GrantStatus, Report
-from partita.core.sessions import check_sender, completes, is_ahead, mark_reported, new_epoch
+from partita.core.sessions import check_sender, completes, mark_reported, notice_restore
 
 
 class Retries(NamedTuple):
@@ -24,7 +24,7 @@ def is_news(fleet: Fleet, name: str, report: Report, revision: int) -> bool:
     """False if applying the report would change nothing, so that it needs no transaction."""
     node = check_sender(fleet, name, report.sender)
     difference = _checked(fleet, node, report)
-    if node is None or (report.sender and is_ahead(fleet, report.sender.seen, revision)):
+    if node is None or (report.sender and report.sender.seen.is_after(fleet.epoch, revision)):
         return True
     if is_outdated(fleet, node, report):
         return False
@@ -39,8 +39,8 @@ def note_sequence(node: Node, report: Report) -> None:
 def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revision: int, retries: Retries) -> Node:
     node = check_sender(fleet, name, report.sender)
     difference = _checked(fleet, node, report)
-    if report.sender and is_ahead(fleet, seen := report.sender.seen, revision):
-        new_epoch(fleet, context, f"the agent of {name} has seen revision {seen.number}, and this is {revision}")
+    if report.sender:
+        notice_restore(fleet, context, name, report.sender.seen, revision)
     if node and is_outdated(fleet, node, report):
         return node
 

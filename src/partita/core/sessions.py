@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from partita.core.changes import Context
 from partita.core.devices import Binding, Node, NodeRecord
-from partita.core.errors import NodeTaken, NotJoined, OtherLedger
+from partita.core.errors import AgentRunning, NodeTaken, NotJoined, OtherLedger
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import settle
 from partita.core.messages import Join, Seen, Sender
@@ -23,12 +23,10 @@ def join(fleet: Fleet, context: Context, name: str, message: Join, revision: int
             raise NodeTaken(f"The node {name} is another machine, with the id {old.machine}. Choose another name.")
         # Only one agent runs on a journal at a time, so a later run on it proves that the earlier has ended.
         if node.live and not (old.agent == new.agent and old.run < new.run):
-            raise NodeTaken(f"Another agent speaks for the node {name}. This one can join once that one is silent.")
+            raise AgentRunning(f"Another agent speaks for the node {name}. This one can join once that one is silent.")
 
-    if message.seen and is_ahead(fleet, message.seen, revision):
-        new_epoch(
-            fleet, context, f"the agent of {name} has seen revision {message.seen.number}, and this is {revision}"
-        )
+    if message.seen:
+        notice_restore(fleet, context, name, message.seen, revision)
     if node and old == new:
         return node
     carries_on = old is not None and (old.boot, old.agent) == (new.boot, new.agent)
@@ -62,14 +60,18 @@ def _check_ledger(fleet: Fleet, seen: Seen) -> None:
         raise OtherLedger(f"This agent belongs to the ledger {seen.ledger}, and the server's is {fleet.ledger_id}.")
 
 
-def is_ahead(fleet: Fleet, seen: Seen, revision: int) -> bool:
+def notice_restore(fleet: Fleet, context: Context, name: str, seen: Seen, revision: int) -> None:
     """An agent that has seen more than the store holds shows that the store was put back."""
-    return seen.epoch == fleet.epoch and seen.number > revision
+    if seen.is_after(fleet.epoch, revision):
+        why = (
+            f"the agent of {name} has seen revision {seen.number} of epoch {seen.epoch}, which the store does not have"
+        )
+        new_epoch(fleet, context, why, seen.epoch)
 
 
-def new_epoch(fleet: Fleet, context: Context, why: str) -> None:
+def new_epoch(fleet: Fleet, context: Context, why: str, after: int = 0) -> None:
     """No node takes claims until it has reported all that it holds."""
-    fleet.epoch = context.new_id()
+    fleet.epoch = max(fleet.epoch, after) + 1
     fleet.record(context, "new-epoch", why)
     for node in fleet.nodes.values():
         fleet.refile(node.devices.values())

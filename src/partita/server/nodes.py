@@ -9,11 +9,12 @@ from contextlib import suppress
 from partita.api.agents import Poll, Wanted
 from partita.core.changes import Context
 from partita.core.devices import Node
+from partita.core.errors import AgentRunning, Undecided
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import end_hold_backs
 from partita.core.messages import Join, Report
 from partita.core.reports import Retries, apply_report, is_news, is_outdated, note_sequence
-from partita.core.sessions import check_sender, is_ahead, join
+from partita.core.sessions import check_sender, join
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
 from partita.server import views
@@ -33,6 +34,8 @@ class Nodes:
         self._retries = Retries(settings.build_attempts, settings.hold_back_seconds)
         # When each live node was last heard, longest ago first.
         self._heard: dict[str, float] = {}
+        # Those that count as live only because they did when the server last ran.
+        self._assumed: set[str] = set()
         self._digests: dict[str, str | None] = {}
 
     async def join(self, name: str, message: Join) -> Wanted:
@@ -40,7 +43,12 @@ class Nodes:
             fleet.set_live(join(fleet, context, name, message, self._ledger.revision), True)
             self._hear(name)
 
-        await self._ledger.write(_agent_of(name), command)
+        try:
+            await self._ledger.write(_agent_of(name), command)
+        except AgentRunning:
+            if name in self._assumed:
+                raise Undecided(f"The server has just started, and waits to hear another agent of {name}.") from None
+            raise
         self._digests.pop(name, None)
         fleet = await self._ledger.read()
         return self._wanted(fleet, fleet.node(name), report=True)
@@ -77,7 +85,7 @@ class Nodes:
             check_sender(fleet, name, poll.sender)
             node = fleet.nodes[name]
             in_epoch = seen.epoch == node.record.epoch == fleet.epoch
-            report = digest_differs or not in_epoch or is_ahead(fleet, seen, self._ledger.revision)
+            report = digest_differs or not in_epoch or seen.is_after(fleet.epoch, self._ledger.revision)
             if report or self._ledger.wanted_at(name) > seen.number:
                 return self._wanted(fleet, node, report)
             if self._ledger.nodes.closed or (left := deadline - time.monotonic()) <= 0:
@@ -89,6 +97,7 @@ class Nodes:
         return Wanted(fleet.ledger_id, fleet.epoch, self._ledger.revision, grants, report, self._settings.poll_seconds)
 
     def _hear(self, name: str) -> None:
+        self._assumed.discard(name)
         self._heard.pop(name, None)
         self._heard[name] = time.monotonic()
 
@@ -115,6 +124,7 @@ class Nodes:
         for node in (await self._ledger.read()).nodes.values():
             if node.live:
                 self._hear(node.name)
+                self._assumed.add(node.name)
         while True:
             await asyncio.sleep(min(1, self._settings.poll_seconds / 2))
             # The ledger has logged it, and the next round tries again.

@@ -22,6 +22,8 @@ class Made(Struct):
     number: int
     # False between the two steps of a build.
     complete: bool = False
+    # A process or VM has it open.
+    busy: bool = False
 
 
 class CardState(Struct):
@@ -148,7 +150,7 @@ class Card:
     def remove(self, order: Order, handle: str) -> None:
         made = self.state.made.get(handle)
         if made is not None and made.present.is_at(order):
-            if made.present.busy:
+            if made.busy:
                 raise DriverError(f"in use: a process has {handle} open")
             del self.state.made[handle]
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -84,9 +84,10 @@ class Machine:
         self._maybe_fail(device, "inspect")
         return _found(self.cards[device]) if device in self.cards else None
 
-    async def build(self, order: Order) -> str:
+    async def build(self, order: Order, record: Callable[[str], Awaitable[None]]) -> None:
         self._maybe_fail(order.device, "build")
         made = self._working(order.device).begin(order)
+        await record(made.present.handle)
         self.save()
         await self._take_time()
         self._maybe_fail(order.device, "finish")
@@ -94,7 +95,6 @@ class Machine:
             raise DriverError("simulated failure")
         made.complete = True
         self.save()
-        return made.present.handle
 
     async def verify(self, order: Order, handle: str) -> Attach:
         return self._working(order.device).verify(order, handle)
@@ -139,8 +139,7 @@ class Machine:
         card.report = replace(card.report, health="failed" if fault else "ok", fault=fault)
 
     def set_busy(self, device: str, handle: str, busy: bool) -> None:
-        made = self.cards[device].state.made[handle]
-        made.present = replace(made.present, busy=busy)
+        self.cards[device].state.made[handle].busy = busy
 
     def reprogram(self, device: str, region: Loaded) -> None:
         """As a vendor's tool would, with no regard for who uses the region."""

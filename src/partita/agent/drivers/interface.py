@@ -4,7 +4,7 @@ The agent makes one call at a time for each device, and calls for different devi
 that blocks must do so in a thread. It decides nothing: the agent says what to build, and where.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -32,8 +32,6 @@ class Present(Struct, frozen=True, omit_defaults=True):
     instance: int = 0
     function: str | None = None
     unit: int | None = None
-    # A process or VM has it open.
-    busy: bool = False
 
     def is_at(self, order: Order) -> bool:
         place = (order.partition.profile, order.partition.start, order.instance, order.function, order.unit)
@@ -63,10 +61,12 @@ class Driver(Protocol):
     async def inspect(self, device: str) -> Found | None:
         """One card as it is now, or None if it is gone. Changes nothing."""
 
-    async def build(self, order: Order) -> str:
-        """Make the partition or unit, and return its handle.
+    async def build(self, order: Order, record: Callable[[str], Awaitable[None]]) -> None:
+        """Make the partition or unit, with any change of layout and programming that it needs.
 
-        That includes a change of layout and programming. Unclaimed loaded regions in the way are given up.
+        Await `record(handle)` as early as possible: before making it, where the driver chooses the handle.
+        Only what is recorded is ever removed, also after a failure or a crash. Unclaimed loaded regions
+        in the way are given up.
         """
 
     async def verify(self, order: Order, handle: str) -> Attach:

@@ -68,14 +68,12 @@ class Store:
             with self._connection.begin():
                 row = self._connection.execute(select(tables.head)).one_or_none()
                 if row is None:
-                    ledger, epoch, tag = (str(uuid.uuid4()) for _ in range(3))
-                    self._connection.execute(
-                        tables.head.insert().values(ledger=ledger, epoch=epoch, revision=0, tag=tag)
-                    )
-                    return Fleet(ledger, epoch), Head(0, tag)
+                    ledger, tag = str(uuid.uuid4()), str(uuid.uuid4())
+                    self._connection.execute(tables.head.insert().values(ledger=ledger, epoch=0, revision=0, tag=tag))
+                    return Fleet(ledger, 0), Head(0, tag)
                 return self._fleet(row.ledger, row.epoch), Head(row.revision, row.tag)
 
-    def _fleet(self, ledger: str, epoch: str) -> Fleet:
+    def _fleet(self, ledger: str, epoch: int) -> Fleet:
         fleet = Fleet(ledger, epoch)
         for _, model in self._bodies(tables.models, Model):
             fleet.put_model(model)

@@ -24,7 +24,8 @@ head = Table(
     metadata,
     Column("ledger", Text, primary_key=True),
     Column("revision", BigInteger, nullable=False),
-    *_text("epoch", "tag"),
+    Column("epoch", BigInteger, nullable=False),
+    *_text("tag"),
 )
 models = Table("models", metadata, _serial(), *_text("digest", "body"), UniqueConstraint("digest", name="model_digest"))
 bitstreams = Table(

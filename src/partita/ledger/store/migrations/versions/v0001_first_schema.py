@@ -16,7 +16,7 @@ def upgrade() -> None:
         "head",
         sa.Column("ledger", sa.Text, primary_key=True),
         sa.Column("revision", sa.BigInteger, nullable=False),
-        sa.Column("epoch", sa.Text, nullable=False),
+        sa.Column("epoch", sa.BigInteger, nullable=False),
         sa.Column("tag", sa.Text, nullable=False),
     )
     for table, constraint, keys in (
