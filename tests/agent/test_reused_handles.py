@@ -32,4 +32,6 @@ async def test_a_late_release_spares_the_next_bearer_of_its_handle(tmp_path):
         second = await site.claim("vf")
         (made,) = site.made("n")
         assert await site.release(first) in (204, 404)
-        assert (site.made("n"), await site.once(second)) == ([made], second)
+        # The very same one: a function that was removed and built again would be equal to it.
+        assert [other is made for other in site.made("n")] == [True]
+        assert await site.once(second) == second
