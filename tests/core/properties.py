@@ -43,8 +43,9 @@ def outcome(fleet, spec):
 def check_claim(world, spec):
     nodes = {node: world.cards(node) for node in spec.nodes or world.reports}
     cards = [card for node in nodes.values() for card in node]
+    ours = [card for card in cards if card.report.managed and card.report.pool == "native"]
     for request in spec.requests:
-        if not request.function and len({card.model.kind for card in cards if card.passing(request, spec.use)}) > 1:
+        if not request.function and len({card.model.kind for card in ours if card.passing(request, spec.use)}) > 1:
             with pytest.raises(Invalid, match="`kind`"):
                 world.offline.claim(spec)
             return "invalid"

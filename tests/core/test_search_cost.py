@@ -138,3 +138,8 @@ def test_a_refusal_stays_a_refusal_when_explaining_it_would_cost_too_much(busy):
     fleet = busy[A100.name]
     with pytest.raises(NoCapacity):
         decide(fleet, spec(*profiles({"nothing": 1}), *at_least(*range(41, 200)), nodes=list(fleet.nodes)))
+
+
+def test_nodes_with_room_for_each_request_but_too_few_slots_for_all_are_not_looked_at():
+    asked = spec("7g.40gb", "3g.20gb", "2g.10gb", "1g.5gb")
+    assert place(fleet_of(A100, nodes=200, devices=1).fleet.index, asked, None, budget=Budget(20)) is None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from partita.core.allocator.choosing import Chooser, Cost
 from partita.core.allocator.complete import Searcher
 from partita.core.allocator.need import Need, size_of
-from partita.core.allocator.state import FUNCTION, PROFILE
+from partita.core.allocator.state import FREE_SLOTS, FUNCTION, PROFILE
 from partita.core.allocator.stock import Choice
 from partita.core.allocator.sweep import Budget, Marks
 from partita.core.allocator.weighing import Candidate, Offering
@@ -39,6 +39,7 @@ class Fitter:
         self._spec = spec
         self._needs = [need for need, _ in wanted]
         self._counts = [count for _, count in wanted]
+        self._slots = sum(need.slots * count for need, count in wanted)
         self._kept = kept
         self._budget = budget
         self._searcher = Searcher([need.function for need in self._needs], self._counts, budget)
@@ -95,6 +96,8 @@ class Fitter:
     def _has_capacity(self, group: Sequence[Candidate]) -> bool:
         """A quick test that never turns down a group that fits."""
         rooms = [candidate.stock.rooms() for candidate in group]
+        if sum(room.get(FREE_SLOTS, 0) for room in rooms) < self._slots:
+            return False
         for i, (need, count) in enumerate(zip(self._needs, self._counts, strict=True)):
             if count > sum(_room(room, need, c.offerings[i]) for room, c in zip(rooms, group, strict=True)):
                 return False

@@ -41,6 +41,7 @@ class Need:
         self.unfit: dict[str, str] = {}
 
         self._sizes: dict[tuple[str, str], Size] = {}
+        self._slots: dict[tuple[str, str], int] = {}
         self._regions = {b.region for b in bitstreams if request.function in b.functions}
         self._device_keys = device_keys
         self._known = {EVERY_DEVICE.key: EVERY_DEVICE}
@@ -52,6 +53,8 @@ class Need:
         # What the rooms call it, if it has only one name there.
         names = {FUNCTION + self.function if self.function else PROFILE + name for _, name in self._sizes}
         self.room = names.pop() if len(names) == 1 else None
+        # The fewest that one unit takes. A function's unit may be free in a region that is held already.
+        self.slots = 0 if self.function else min((self._slots[pair] for pair in self._sizes), default=0)
         by_filter: dict[Filter, set[tuple[str, str]]] = {}
         for digest, filters in self.filters.items():
             for profile, filter in filters.items():
@@ -95,6 +98,7 @@ class Need:
             self.unfit[model.digest] = why
             return
         self.kinds.add(model.kind)
+        self._slots |= {(model.digest, n): model.profiles[n].size if model.profiles[n].starts else 0 for n in names}
         self._sizes.update({(model.digest, name): size_of(model, name) for name in names})
         self.filters[model.digest] = {name: self._filter(model, name) for name in names}
 

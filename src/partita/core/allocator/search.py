@@ -10,7 +10,7 @@ from partita.core.allocator.index import Index
 from partita.core.allocator.need import Need, size_of
 from partita.core.allocator.single import best_device, shelves_with_room
 from partita.core.allocator.sizing import smallest_fit
-from partita.core.allocator.state import PROFILE, Setup, State
+from partita.core.allocator.state import FREE_SLOTS, FUNCTION, Setup, State
 from partita.core.allocator.stock import Choice, ClosedShelf
 from partita.core.allocator.sweep import Budget
 from partita.core.claims import Grant
@@ -142,6 +142,8 @@ class _Search:
                 return None
             if need.room:
                 asked[need.room] += count
+            if need.slots:
+                asked[FREE_SLOTS] += count * need.slots
         if self.nodes is None and not self._conceivable(asked):
             return None
 
@@ -167,9 +169,9 @@ class _Search:
             return False
         if "device" not in spec.same:
             return True
-        profiles = {name: n for name, n in asked.items() if name.startswith(PROFILE)}
+        built = {name: n for name, n in asked.items() if not name.startswith(FUNCTION)}
         states = (shelf for shelf in index.everything.shelves if isinstance(shelf, State))
-        return any(all(state.rooms.get(name, 0) >= n for name, n in profiles.items()) for state in states)
+        return any(all(state.rooms.get(name, 0) >= n for name, n in built.items()) for state in states)
 
     def _roomy(self, nodes: Iterable[Node], asked: Counter[str], budget: Budget) -> Iterator[Node]:
         seen = set()

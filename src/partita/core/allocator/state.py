@@ -1,6 +1,8 @@
 """Device states. Devices in one state are interchangeable, so what fits is worked out once for them all."""
 
 from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import or_
 
 from partita.core.allocator.sweep import most_units
 from partita.core.model import Bitstream, Model, Partition
@@ -10,6 +12,7 @@ from partita.core.occupancy import Occupancy
 _MOST_STATES = 50_000
 
 PROFILE, FUNCTION = "p:", "f:"  # prefixes that keep the two kinds of name apart in a room
+FREE_SLOTS = "slots"  # in a room: the slots that some partition could still take
 
 
 class Setup:
@@ -70,6 +73,8 @@ class State(Occupancy):
             rooms = {}
             if not self.setup.fixed:
                 rooms = {PROFILE + name: self.room(name) for name in self.setup.allowed}
+                masks = (partition.mask for name in self.setup.allowed for partition in self.fitting(name))
+                rooms[FREE_SLOTS] = reduce(or_, masks, 0).bit_count()
                 for function, by_profile in self.setup.images.items():
                     units = {name: images[0].functions[function] for name, images in by_profile.items()}
                     rooms[FUNCTION + function] = most_units(self, units)
