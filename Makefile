@@ -13,13 +13,14 @@ test: install
 	$(BIN)/pytest -q $(ARGS)
 
 lint: install
+	$(UV) lock --quiet --check --python $(PYTHON)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
 install: $(UV)
-	@$(UV) sync --quiet --locked --python $(PYTHON) --no-python-downloads
+	@$(UV) sync --quiet --frozen --python $(PYTHON) --no-python-downloads
 
 wheel: $(UV)
 	$(UV) build --wheel --python $(PYTHON) --no-python-downloads
@@ -31,7 +32,7 @@ lock: $(UV)
 $(UV):
 	@echo "Installing into .tools and .venv ..."
 	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then \
-		$(PYTHON) -m pip install --quiet --disable-pip-version-check --target .tools uv==$(UV_VERSION); \
+		PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --quiet --disable-pip-version-check --target .tools uv==$(UV_VERSION); \
 	else \
 		$(PYTHON) -m venv .tools && .tools/bin/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION); \
 	fi
