@@ -93,6 +93,15 @@ def test_a_separate_agent_outlives_the_server_and_adopts_after_a_kill(tmp_path, 
             assert agent.stop(signal.SIGTERM) == 0
 
 
+def test_an_agent_on_a_bare_root_joins_with_no_devices(tmp_path):
+    with Server(tmp_path, "serve") as server, server.client() as client:
+        arguments = ("agent", "--server", server.url, "--node", "bare", "--root", tmp_path)
+        for _ in range(2):
+            with Process(tmp_path, *arguments, PARTITA_TOKEN=TOKEN) as agent:
+                agent.said("joined")
+        assert [(node.name, node.devices) for node in client.nodes()] == [("bare", 0)]
+
+
 def test_after_a_declared_restore_a_node_must_report_first(tmp_path):
     with Server(tmp_path, "serve") as server, server.client() as client:
         headers = {"Authorization": f"Bearer {TOKEN}"}

@@ -29,11 +29,12 @@ from partita.simulator.machine import Faults, Machine
 
 log = logging.getLogger(__name__)
 
+_BOOT_ID = Path("proc/sys/kernel/random/boot_id")
 _NO_DRIVERS = "this version has no drivers for real hardware, so it finds no devices; --simulate FLEET gives it some"
 
 
 class _Host(NamedTuple):
-    machine: str
+    machine: str | None
     boot: str
     drivers: Sequence[Driver]
 
@@ -59,7 +60,7 @@ async def run_agent(
             journal = Journal(folder, host.boot)
             if join:
                 journal.see(None)
-            await Agent(node, host.machine, host.drivers, journal, link, settings).run()
+            await Agent(node, host.machine or journal.agent, host.drivers, journal, link, settings).run()
         except JournalError as error:
             raise Failure(str(error)) from None
         except Refused as error:
@@ -115,8 +116,12 @@ def _real_drivers(root: Path) -> list[Driver]:
 
 
 def _real_host(root: Path) -> _Host:
-    machine = _text(root / "etc/machine-id", "this machine's id")
-    return _Host(machine, _text(root / "proc/sys/kernel/random/boot_id", "the boot id"), _real_drivers(root))
+    """A container may have no machine id, and a recorded tree no /proc."""
+    machine_id, boot_id = root / "etc/machine-id", root / _BOOT_ID
+    machine = _text(machine_id, "this machine's id") if machine_id.is_file() and machine_id.stat().st_size else None
+    if machine is None:
+        log.warning("there is no id in %s, so this machine is known by its journal", machine_id)
+    return _Host(machine, _text(boot_id if boot_id.exists() else "/" / _BOOT_ID, "the boot id"), _real_drivers(root))
 
 
 def _machine(fleet: Path, node: str, faults: Faults) -> Machine:
