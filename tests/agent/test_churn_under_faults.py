@@ -123,3 +123,48 @@ async def test_nothing_in_use_is_disturbed_and_all_agrees_in_the_end(tmp_path, s
         for name, count in everything.items():
             await site.free_becomes(name, count)
         assert [event["why"] for event in await site.history() if "foreign" in event["why"]] == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_ready_claims_never_share_a_unit_whatever_befalls_the_cards(tmp_path, seed):
+    chance = random.Random(seed)
+    async with Site(tmp_path, FLEET, rescans=True, hold_back_seconds=0, silent_after_seconds=3) as site:
+        everything, claims = await site.free(), []
+        for machine in site.machines.values():
+            machine.faults.delay = 0.002
+        for _ in range(150):
+            luck, node = chance.random(), chance.choice(list(site.machines))
+            machine = site.machines[node]
+            device, card = chance.choice(list(machine.cards.items()))
+            if luck < 0.45:
+                reply = await site.ask(*chance.choices(REQUESTS, k=chance.choice([1, 2])), wait=0.01)
+                assert reply.status_code in (201, 409), reply.text
+                claims += [reply.json()] if reply.status_code == 201 else []
+            elif luck < 0.7 and claims:
+                await site.release(claims.pop(chance.randrange(len(claims))), wait=0)
+            elif luck < 0.8:
+                card.power_on()
+            elif luck < 0.87:
+                machine.set_fault(device, "too hot" if card.report.health == "ok" and chance.random() < 0.5 else None)
+            elif luck < 0.96:
+                machine.fail(chance.choice(["inspect", "finish", "remove"]), device, times=2)
+            else:
+                await site.restart_agent(node)
+            listed = (await site.get("/v1/claims", state="ready"))["items"]
+            attached = Counter(repr((claim["node"], grant["attach"])) for claim in listed for grant in claim["grants"])
+            assert max(attached.values(), default=1) == 1
+
+        for machine in site.machines.values():
+            for device in machine.cards:
+                machine.set_fault(device, None)
+
+        async def agree():
+            listed = (await site.get("/v1/claims"))["items"]
+            granted = sorted(repr((claim["node"], grant["attach"])) for claim in listed for grant in claim["grants"])
+            return granted == sorted(repr((place[0], made.attach)) for place, made in hardware(site).items())
+
+        await until(agree)
+        assert await asyncio.gather(*map(site.release, claims)) == [204] * len(claims)
+        assert hardware(site) == {}
+        for name, count in everything.items():
+            await site.free_becomes(name, count)
