@@ -1,21 +1,15 @@
-"""What a claim costs on 10,000 nodes against 500: in the allocator alone, and over HTTP with its commit.
+"""What a claim costs in the allocator alone, on 10,000 nodes against 500. scale.py does so over HTTP.
 
 The two fleets take turns claim by claim, so that noise falls on both.
 """
 
 import argparse
 import gc
-import http.client
-import json
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from rig import TOKEN, address_of, running
+from contextlib import contextmanager, suppress
 
 from partita.core.errors import NoCapacity
 from partita.core.inventory import DeviceReport
@@ -23,8 +17,6 @@ from partita.core.offline import OfflineFleet
 from partita.core.requests import ClaimSpec, Request
 from partita.formats.builtin import builtin_models
 from partita.formats.typed import convert
-from partita.ledger.store.database import FILE_NAME, opened
-from partita.ledger.store.store import Head, Store
 
 A100 = builtin_models()["nvidia-a100-40gb"]
 MIX = {"1g.5gb": 3, "1g.10gb": 1, "2g.10gb": 2, "3g.20gb": 2, "4g.20gb": 2, "7g.40gb": 2}
@@ -87,41 +79,6 @@ def in_the_allocator(offline: OfflineFleet) -> Iterator[Timed]:
         offline.release(claim)
 
 
-def save(offline: OfflineFleet, folder: Path) -> None:
-    fleet, changes = offline.fleet, offline.fleet.take_changes()
-    changes.models += fleet.models.values()
-    changes.nodes |= fleet.nodes
-    changes.devices |= {(name, device): None for name, node in fleet.nodes.items() for device in node.devices}
-    changes.claims |= fleet.claims
-    with opened(folder / FILE_NAME) as engine, closing(Store(engine)) as store:
-        store.load()
-        store.write(fleet, changes, Head(1, "saved"))
-        store.commit()
-
-
-@contextmanager
-def over_http(offline: OfflineFleet) -> Iterator[Timed]:
-    """With no agents, so that the server's work is the claim alone. Nothing is released."""
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        save(offline, folder)
-        (folder / "settings.yaml").write_text("{data: ., port: 0, silent_after_seconds: 86400}")
-        with running(folder, "serve", "--settings", folder / "settings.yaml") as server:
-            link = http.client.HTTPConnection(address_of(server).removeprefix("http://"))
-
-            def timed(body: Body) -> tuple[float, bool]:
-                content = json.dumps(body).encode()
-                began = time.perf_counter()
-                link.request("POST", "/v1/claims", content, {"Authorization": f"Bearer {TOKEN}"})
-                reply = link.getresponse()
-                text = reply.read()
-                assert reply.status in (201, 409), text
-                return time.perf_counter() - began, reply.status == 201
-
-            with closing(link):
-                yield timed
-
-
 def compare(label: str, pair: list[Timed], claims: int) -> None:
     for shape, body in SHAPES.items():
         rounds = claims if "eight" not in shape else claims // 10
@@ -142,10 +99,8 @@ def main() -> None:
     for nearly_full in (False, True):
         fleets = [fleet_of(nodes, nearly_full) for nodes in options.nodes]
         gc.freeze()
-        for way, name in ((in_the_allocator, "allocator"), (over_http, "HTTP")):
-            with ExitStack() as stack:
-                pair = [stack.enter_context(way(offline)) for offline in fleets]
-                compare(f"{'nearly full' if nearly_full else 'empty'}, {name}", pair, options.claims)
+        with in_the_allocator(fleets[0]) as small, in_the_allocator(fleets[1]) as large:
+            compare("nearly full" if nearly_full else "empty", [small, large], options.claims)
 
 
 if __name__ == "__main__":

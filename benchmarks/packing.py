@@ -6,7 +6,8 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rig import PARTITA, score, with_yardstick, write_a100_fleet, write_trace
+from rig.processes import PARTITA
+from rig.yardstick import score, with_yardstick, write_a100_fleet, write_trace
 
 MIXES = ("uniform", "small", "large", "middle", "shifting")
 MOST = 1.045

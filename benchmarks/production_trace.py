@@ -7,9 +7,9 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from rig import TOKEN, address_of, running, score, with_yardstick, write_a100_fleet, write_trace
+from rig.processes import TOKEN, new_store, running, serving
+from rig.yardstick import score, with_yardstick, write_a100_fleet, write_trace
 
 from partita.client import Client
 from partita.formats.traces import load_trace
@@ -38,12 +38,12 @@ def play(client: Client, trace: Path, placements: Path) -> dict[str, list[float]
 
 def main() -> None:
     options = with_yardstick(__doc__).parse_args()
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        folder = Path(scratch)
+    with new_store(postgres=False) as store, ExitStack() as stack:
+        folder = store.folder
         fleet, trace, placements = (folder / name for name in ("fleet.json", "trace.csv", "placements.csv"))
         write_a100_fleet(fleet, NODES)
         write_trace(options.yardstick, trace, "alibaba")
-        url = address_of(stack.enter_context(running(folder, "serve", "--data", folder / "data", "--port", 0)))
+        url = stack.enter_context(serving(store, silent_after_seconds=60)).url
         for n in range(NODES):
             arguments = ("--server", url, "--node", f"node-{n}", "--root", folder, "--simulate", fleet)
             stack.enter_context(running(folder, "agent", *arguments, quiet=True))
