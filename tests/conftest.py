@@ -4,6 +4,8 @@ import inspect
 import pytest
 import uvloop
 
+import stores
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
@@ -21,3 +23,17 @@ def _nothing_of_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in ("PARTITA_SERVER", "PARTITA_TOKEN", "PARTITA_ADMIN_TOKEN"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_databases_left():
+    yield
+    stores.drop_all()
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty database."""
+    if not stores.CLUSTER:
+        pytest.skip("PARTITA_TEST_POSTGRES is not set")
+    return stores.new_database()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+import stores
 from partita.agent.journal import Journal
 from partita.agent.loop import Agent
 from partita.agent.settings import AgentSettings
@@ -20,7 +21,7 @@ from partita.client.connection import Connection
 from partita.client.link import HttpLink
 from partita.formats.fleets import load_fleet
 from partita.ledger.ledger import Ledger
-from partita.ledger.store.database import opened
+from partita.ledger.store.opening import opened
 from partita.ledger.store.store import Store
 from partita.server.auth import Tokens
 from partita.server.hosting import hosted, listen, local_url
@@ -81,8 +82,10 @@ class Process:
 class Server(Process):
     """`Server(tmp_path, "demo", "--fleet", path)` or `Server(tmp_path, "serve")`, on a port that it keeps."""
 
-    def __init__(self, folder, *arguments, token=TOKEN):
-        super().__init__(folder, *arguments, "--data", folder / "data", "--port", 0, PARTITA_ADMIN_TOKEN=token or "")
+    def __init__(self, folder, *arguments, token=TOKEN, db=None):
+        self.db = db or stores.postgres_for(folder)
+        store = ("--db", self.db) if self.db else ("--data", folder / "data")
+        super().__init__(folder, *arguments, *store, "--port", 0, PARTITA_ADMIN_TOKEN=token or "")
 
     def start(self):
         super().start()
@@ -107,11 +110,11 @@ async def until(condition):
 class Site:
     """A real ledger and HTTP server, and a real agent for each simulated machine that is started."""
 
-    def __init__(self, folder, fleet="nodes: []", *, rescans=False, **settings):
+    def __init__(self, folder, fleet="nodes: []", *, rescans=False, db=None, **settings):
         # Only for tests of changes from outside: elsewhere they would mend, and so hide, the agent's own faults.
         self.rescan = 0.02 if rescans else 1000
         self.folder = folder
-        self.database = folder / "ledger.db"
+        self.database = db or stores.postgres_for(folder) or folder / "ledger.db"
         self.settings = ServerSettings(**settings)
         (folder / "fleet.yaml").write_text(fleet)
         self.spec = load_fleet(folder / "fleet.yaml")
@@ -140,8 +143,8 @@ class Site:
         self._server = contextlib.AsyncExitStack()
         listener = self._server.enter_context(listen("127.0.0.1", self.port))
         self.url, self.port = local_url(listener), listener.getsockname()[1]
-        self.engine = self._server.enter_context(opened(self.database))
-        self.ledger = Ledger(Store(self.engine))
+        self.store = Store(self._server.enter_context(opened(self.database, self.settings.lock_seconds)))
+        self.ledger = Ledger(self.store, self.settings.lock_seconds)
         self._server.push_async_callback(self.ledger.close)
         self.service = Service(self.ledger, self.settings, Tokens(TOKEN))
         await self._server.enter_async_context(hosted(self.service, listener))
@@ -149,6 +152,20 @@ class Site:
 
     async def stop_server(self):
         await self._server.aclose()
+
+    def sql(self, statement, *parameters):
+        return stores.sql(self.database, statement, *parameters)
+
+    async def back_up(self):
+        await self.stop_server()
+        self._backup = stores.copy_of(self.database)
+        await self.start_server()
+
+    async def restore(self):
+        """Behind the server's back, as by copying a file."""
+        await self.stop_server()
+        stores.put_back(self.database, self._backup)
+        await self.start_server()
 
     def agent(self, name, *, node=None, machine_id=None, state=None, through=lambda link: link, **settings):
         """An agent for a machine, and its link. `through` can put something between it and the server."""

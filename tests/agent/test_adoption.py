@@ -84,14 +84,10 @@ async def test_one_that_does_not_work_is_not_mended_but_can_be_released(tmp_path
 
 async def test_what_a_restored_ledger_has_forgotten_can_be_adopted(tmp_path):
     async with Site(tmp_path, ONE) as site:
-        await site.stop_server()
-        backup = site.database.read_bytes()
-        await site.start_server()
+        await site.back_up()
         forgotten = await site.claim("3g.20gb")
         made = site.made("n")
-        await site.stop_server()
-        site.database.write_bytes(backup)
-        await site.start_server()
+        await site.restore()
         await site.free_becomes("3g.20gb", 1)
         claim = await adopt(site, *made)
         assert (claim["grants"][0]["attach"], site.made("n")) == (forgotten["grants"][0]["attach"], made)

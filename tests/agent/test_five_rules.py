@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 
 import pytest
 from msgspec import to_builtins
@@ -60,18 +59,6 @@ async def tapped(site):
     return tap
 
 
-async def back_up(site):
-    await site.stop_server()
-    shutil.copy(site.database, site.folder / "backup.db")
-    await site.start_server()
-
-
-async def restore(site):
-    await site.stop_server()
-    shutil.copy(site.folder / "backup.db", site.database)
-    await site.start_server()
-
-
 # 1. Absence never destroys.
 
 
@@ -90,10 +77,10 @@ async def test_a_partition_made_by_hand_is_kept_and_counts_as_occupied(tmp_path)
 
 async def test_a_partition_that_the_ledger_has_forgotten_is_kept(tmp_path):
     async with Site(tmp_path, ONE) as site:
-        await back_up(site)
+        await site.back_up()
         await site.claim("4g.20gb")
         before = site.made("n")
-        await restore(site)
+        await site.restore()
         assert await until(lambda: foreign(site)) == [("4g.20gb", 0)]
         assert (await site.get("/v1/claims"))["items"] == []
         await site.refusal("4g.20gb")
@@ -102,9 +89,9 @@ async def test_a_partition_that_the_ledger_has_forgotten_is_kept(tmp_path):
 
 async def test_the_remains_of_a_forgotten_build_are_kept(tmp_path):
     async with Site(tmp_path, ONE, rescans=True) as site:
-        await back_up(site)
+        await site.back_up()
         await site.claim("4g.20gb")
-        await restore(site)
+        await site.restore()
         await until(lambda: foreign(site))
         (made,) = site.made("n")
         made.complete = False
@@ -178,12 +165,12 @@ async def test_a_removal_that_removed_nothing_is_not_confirmed(tmp_path):
 
 async def test_an_agent_that_is_ahead_of_the_store_starts_an_epoch_in_which_all_must_report(tmp_path):
     async with Site(tmp_path, 'nodes: [{name: "n{n}", count: 2, devices: [{model: nvidia-a100-40gb}]}]') as site:
-        await back_up(site)
+        await site.back_up()
         epoch = (await site.get("/v1/status"))["epoch"]
         await site.claim("4g.20gb", nodes=["n0"])
         await site.claim("4g.20gb", nodes=["n1"])
         await site.stop_agent("n1")
-        await restore(site)
+        await site.restore()
         await until(lambda: foreign(site))
         assert (await site.get("/v1/status"))["epoch"] != epoch
         assert "has yet to report what it holds" in await site.refusal("4g.20gb", nodes=["n1"])
@@ -194,11 +181,11 @@ async def test_an_agent_that_is_ahead_of_the_store_starts_an_epoch_in_which_all_
 
 async def test_a_second_restore_of_one_backup_starts_another_epoch_already_at_the_join(tmp_path):
     async with Site(tmp_path, ONE) as site:
-        await back_up(site)
+        await site.back_up()
         await site.claim("4g.20gb")
         for epoch in (1, 2):
             await site.stop_agent("n")
-            await restore(site)
+            await site.restore()
             tap = Tap()
             await site.start_agent("n", through=tap)
             assert (tap.reports[0].sender.seen.epoch, await foreign(site)) == (epoch, [("4g.20gb", 0)])
@@ -226,12 +213,12 @@ async def test_messages_of_an_earlier_epoch_or_another_ledger_count_for_nothing(
 
 async def test_an_agent_outlasts_a_restore_that_brings_back_its_predecessor(tmp_path):
     async with Site(tmp_path, ONE, silent_after_seconds=1) as site:
-        await back_up(site)
+        await site.back_up()
         await site.stop_agent("n")
         await site.free_becomes("whole", 0)
         await site.start_agent("n", state="new")
         await site.claim("4g.20gb")
-        await restore(site)
+        await site.restore()
         assert await until(lambda: foreign(site)) == [("4g.20gb", 0)]
 
 

@@ -46,19 +46,6 @@ def park(function):
     return function.probe()
 
 
-async def back_up(site):
-    await site.stop_server()
-    backup = site.database.read_bytes()
-    await site.start_server()
-    return backup
-
-
-async def restore(site, backup):
-    await site.stop_server()
-    site.database.write_bytes(backup)
-    await site.start_server()
-
-
 async def adopt(site, device, handle):
     body = {"node": NODE, "device": device, "handles": [handle]}
     return await site.http.post("/v1/adopt", json=body, params={"wait": 30})
@@ -70,14 +57,14 @@ async def test_a_restored_adoption_neither_gets_nor_erases_a_later_tenants_disk(
     vm = park(one.pf).open()
     async with Bench(tmp_path, kernel) as site:
         old = (await adopt(site, "nvme-0", "whole")).json()
-        backup = await back_up(site)
+        await site.back_up()
         kernel.end(vm)
         assert await site.release(old) == 204
         await site.attached("whole", **VM)
         one.fill()
         if reboots:
             await site.reboot()
-        await restore(site, backup)
+        await site.restore()
         await site.once(old, state="lost")
         assert (await site.release(old), bool(one.data)) == (204, True)
         # Only an operator who adopts it as it now is can have it erased.
@@ -91,10 +78,10 @@ async def test_a_restored_adoption_does_not_get_a_later_tenants_vf(tmp_path, ker
     park(nic.vfs[0])
     async with Bench(tmp_path, kernel) as site:
         old = (await adopt(site, "nic-0", "vf0")).json()
-        backup = await back_up(site)
+        await site.back_up()
         assert await site.release(old) == 204
         assert (await site.attached("vf", **VM))[1]["address"] == nic.vfs[0].address
-        await restore(site, backup)
+        await site.restore()
         await site.device_once("nic-0", lambda device: any(one["state"] == "foreign" for one in device["holdings"]))
         assert (await site.release(old), nic.vfs[0].driver) == (204, "vfio-pci")
 
@@ -105,11 +92,11 @@ async def test_a_restored_claim_is_not_ready_over_a_later_one_with_another_handl
     async with Bench(tmp_path, kernel) as site:
         await upload(site, "nlb", gbs())
         old, _ = await site.attached(first, **HOST)
-        backup = await back_up(site)
+        await site.back_up()
         assert await site.release(old) == 204
         await site.attached(later, **HOST)
         kernel.hold(card.nodes[0])
-        await restore(site, backup)
+        await site.restore()
         await site.once(old, state="lost")
         assert await site.release(old) == 204
         claim = (await adopt(site, "fpga-0", "region0/nlb/0")).json()

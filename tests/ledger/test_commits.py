@@ -1,24 +1,27 @@
 """Group commit, and what a failed or doubtful commit leaves. The database is real; its faults are made in SQL."""
 
 import asyncio
-import sqlite3
 import threading
-from contextlib import closing
+from pathlib import Path
 
 import pytest
-from sqlalchemy import event
 
-from partita.core.changes import Context
 from partita.core.lifecycle import make_claim
 from partita.core.requests import ClaimSpec, Request
+from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.store import Store
 from support import Site, gpu, until
 
 
-def sql(site, statement):
-    with closing(sqlite3.connect(site.database, isolation_level=None)) as connection:
-        return connection.execute(statement).fetchall()
+def fail_on_history(site):
+    """Returns what mends it."""
+    if isinstance(site.database, Path):
+        site.sql("CREATE TRIGGER fault BEFORE INSERT ON history BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+        return "DROP TRIGGER fault"
+    site.sql("CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk is full'; END $$")
+    site.sql("CREATE TRIGGER fault BEFORE INSERT ON history EXECUTE FUNCTION fault()")
+    return "DROP FUNCTION fault CASCADE"
 
 
 def claiming(name):
@@ -41,20 +44,21 @@ async def test_of_200_racing_claims_exactly_100_win_and_they_share_commits(tmp_p
         won = [result for result in await asyncio.gather(*writes, return_exceptions=True) if isinstance(result, str)]
         assert len(won) == len(set(won)) == 100
         assert site.ledger.revision == revision + 1
-        assert sql(site, "SELECT count(*) FROM claims") == [(100,)]
+        assert site.sql("SELECT count(*) FROM claims") == [(100,)]
 
 
-async def test_nothing_is_answered_or_read_before_the_commit(tmp_path):
+async def test_nothing_is_answered_or_read_before_the_commit(tmp_path, monkeypatch):
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0))
         committing, go_on = threading.Event(), threading.Event()
-        event.listen(site.engine, "commit", lambda _: (committing.set(), go_on.wait(30)))
+        end = site.store.end
+        monkeypatch.setattr(site.store, "end", lambda how: (committing.set(), go_on.wait(30), end(how)))
         write = asyncio.create_task(site.claim("whole", wait=0, name="job"))
         await until(committing.is_set)
         read = asyncio.create_task(names(site))
         assert (await site.http.get("/healthz")).status_code == 200
         await asyncio.sleep(0.05)
-        assert (write.done(), read.done(), sql(site, "SELECT * FROM claims")) == (False, False, [])
+        assert (write.done(), read.done(), site.sql("SELECT * FROM claims")) == (False, False, [])
         go_on.set()
         assert ((await write)["name"], await read) == ("job", ["job"])
 
@@ -64,27 +68,28 @@ async def test_a_failed_write_leaves_memory_as_the_store_has_it(tmp_path):
         await site.report("n", gpu(0))
         kept = await site.claim("4g.20gb", wait=0, name="kept")
         before = await site.get("/v1/status"), await site.free(), await site.history()
-        sql(site, "CREATE TRIGGER full BEFORE INSERT ON history BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+        mend = fail_on_history(site)
         for reply in (await site.ask("3g.20gb", wait=0), await site.http.delete("/v1/claims/kept")):
             assert (reply.status_code, reply.json()["code"]) == (503, "unavailable")
             assert "disk is full" in reply.json()["message"]
         assert (await site.get("/v1/status"), await site.free(), await site.history()) == before
         assert (await site.get("/v1/claims"))["items"] == [kept]
-        sql(site, "DROP TRIGGER full")
+        site.sql(mend)
         await site.claim("3g.20gb", wait=0)
 
 
 @pytest.mark.parametrize("stored", [True, False])
 async def test_a_commit_whose_outcome_is_unknown_is_settled_by_the_store(tmp_path, monkeypatch, stored):
-    def doubtful(store):
+    def doubtful(store, how):
         monkeypatch.undo()
         if stored:
-            store.commit()
+            store.end(how)
+        store.close()
         raise StoreError("lost its connection")
 
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0))
-        monkeypatch.setattr(Store, "commit", doubtful)
+        monkeypatch.setattr(Store, "end", doubtful)
         assert (await site.ask("whole", wait=0, name="job")).status_code == (201 if stored else 503)
         assert await names(site) == (["job"] if stored else [])
         assert (await site.ask("whole", wait=0, name="job")).status_code == (200 if stored else 201)
@@ -106,23 +111,19 @@ async def test_a_command_with_a_bug_fails_alone_and_leaves_nothing(tmp_path):
 async def test_an_unreadable_store_answers_503_until_it_is_back(tmp_path):
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0))
-        sql(site, "ALTER TABLE claims RENAME TO elsewhere")
+        site.sql("ALTER TABLE claims RENAME TO elsewhere")
         assert (await site.ask("whole", wait=0)).status_code == 503
         assert (await site.http.get("/v1/claims")).status_code == 503
-        sql(site, "ALTER TABLE elsewhere RENAME TO claims")
+        site.sql("ALTER TABLE elsewhere RENAME TO claims")
         assert (await names(site), (await site.free())["whole"]) == ([], 1)
 
 
 async def test_a_commit_from_elsewhere_is_read_before_anything_is_decided(tmp_path):
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0))
-        other = Store(site.engine)
-        fleet, head = other.load()
-        other.begin()
-        make_claim(fleet, Context("other", 0, lambda: "an-id"), "default", ClaimSpec((Request("whole"),), "theirs"))
-        other.write(fleet, fleet.take_changes(), head._replace(revision=head.revision + 1, tag="another"))
-        other.commit()
-        other.close()
+        other = Ledger(Store(site.store.database))
+        await other.write("other", lambda f, c: make_claim(f, c, "default", ClaimSpec((Request("whole"),), "theirs")))
+        await other.close()
         await site.refusal("whole")
         assert await names(site) == ["theirs"]
 
@@ -149,7 +150,7 @@ async def test_a_restart_changes_nothing_that_users_see(tmp_path):
         for node in ("n", "quiet"):
             await site.stop_agent(node)
         await site.release(releasing, wait=0)
-        await site.service.nodes.silence(["quiet"])
+        await site.ledger.write("test", lambda fleet, _: fleet.set_hearers(fleet.nodes["quiet"], ()))
         before = await everything()
         await site.stop_server()
         await site.start_server()

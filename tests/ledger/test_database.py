@@ -5,32 +5,44 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+import stores
 from fakes.bitstreams import gbs
 from partita.ledger.store import tables
-from partita.ledger.store.database import StoreError, file_of, opened
-from support import Site
+from partita.ledger.store.database import StoreError
+from partita.ledger.store.opening import database_at, opened
+from support import Site, gpu
 
 
 def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
-    with opened(tmp_path / "ledger.db") as engine, engine.connect() as connection:
+    where = stores.postgres_for(tmp_path) or tmp_path / "ledger.db"
+    with opened(where) as database, database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 async def test_a_ledger_with_the_first_schema_opens_whole_and_takes_files(tmp_path):
     fleet = "nodes: [{name: n, devices: [{model: nvidia-a30}]}]"
-    async with Site(tmp_path, fleet) as site:
+    async with Site(tmp_path, fleet, db=tmp_path / "ledger.db") as site:
+        await site.report("quiet", gpu(0))
         claim, history = await site.claim("1g.6gb"), await site.history()
     with closing(sqlite3.connect(site.database)) as connection:
-        connection.executescript(
-            "DROP TABLE files; DROP INDEX history_of_programming; UPDATE alembic_version SET version_num = '0001'"
-        )
-    async with Site(tmp_path) as site:
+        connection.executescript("""
+            DROP TABLE commits; DROP TABLE replicas; DROP TABLE projects; DROP TABLE tokens; DROP TABLE files;
+            DROP INDEX history_of_project; DROP INDEX history_of_programming; ALTER TABLE head DROP COLUMN position;
+            UPDATE nodes SET body = json_remove(body, '$.hearers', '$.digest');
+            CREATE TABLE silent_nodes (name TEXT PRIMARY KEY); INSERT INTO silent_nodes VALUES ('quiet');
+            UPDATE alembic_version SET version_num = '0001'
+        """)
+    async with Site(tmp_path, db=site.database) as site:
+        assert {one["name"]: one["live"] for one in (await site.get("/v1/nodes"))["items"]} == {
+            "n": True,
+            "quiet": False,
+        }
         assert (await site.get(f"/v1/claims/{claim['name']}"), await site.history()) == (claim, history)
         assert (await site.http.post("/v1/bitstreams/a/file", content=gbs())).status_code == 201
 
 
 def test_commits_reach_the_disk(tmp_path):
-    with opened(tmp_path / "ledger.db") as engine, engine.connect() as connection:
+    with opened(tmp_path / "ledger.db") as database, database.engine.connect() as connection:
         settings = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
         assert settings == ["wal", 2]
 
@@ -68,9 +80,15 @@ def test_a_file_that_is_not_ours_is_refused_untouched(tmp_path, script, words):
 
 @pytest.mark.parametrize(
     ("url", "words"),
-    [("postgresql://user:secret@host/db", "SQLite only"), ("sqlite://", "names no file"), ("secret", "malformed")],
+    [
+        ("mysql://user:secret@host/db", "SQLite or PostgreSQL"),
+        ("postgresql://user:a@secret@host/db", "%40"),
+        ("postgresql://user:secret/db", "malformed"),
+        ("sqlite://", "names no file"),
+        ("secret", "malformed"),
+    ],
 )
 def test_a_bad_url_is_explained_without_its_password(url, words):
     with pytest.raises(StoreError, match=words) as error:
-        file_of(url)
+        database_at(url)
     assert "secret" not in str(error.value)

@@ -2,9 +2,7 @@ import asyncio
 import base64
 import hashlib
 import random
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives import hashes, serialization
@@ -50,8 +48,7 @@ async def device(site):
 
 
 def stored(site):
-    with closing(sqlite3.connect(site.database)) as connection:
-        return {row[0] for row in connection.execute("SELECT checksum FROM files")}
+    return {row[0] for row in site.sql("SELECT checksum FROM files")}
 
 
 def from_outside(site, identity, start=0):
@@ -159,13 +156,12 @@ async def test_a_new_build_of_a_function_is_not_taken_for_the_old_one_with_its_i
 
 
 @pytest.mark.parametrize(
-    ("damage", "words"), [("substr(content, 1, 30)", "truncated"), ("zeroblob(length(content))", "damaged")]
+    ("damage", "words"), [(lambda whole: whole[:30], "truncated"), (lambda whole: bytes(len(whole)), "damaged")]
 )
 async def test_an_agent_programs_nothing_that_fails_its_checksum(tmp_path, damage, words):
     async with Site(tmp_path, FLEET) as site:
         await upload(site, "v1", image())
-        with closing(sqlite3.connect(site.database)) as connection, connection:
-            connection.execute(f"UPDATE files SET content = {damage}")
+        site.sql("UPDATE files SET content = ?", damage(image()))
         claim = await site.claim(CRYPTO)
         assert (claim["state"], site.made("n"), await site.history(what="programmed")) == ("failed", [], [])
         assert words in claim["cause"]
@@ -306,7 +302,7 @@ async def test_claims_are_committed_between_the_parts_of_an_upload_and_a_failed_
             begun.set()
             queued.wait(30)
         if part == 2:
-            claimed.extend(site.ledger._fleet.claims)
+            claimed.extend(site.ledger.peek().claims)
             raise StoreError("cannot store the bitstream: disk full")
         put_part(store, checksum, part, content)
 
@@ -317,7 +313,7 @@ async def test_claims_are_committed_between_the_parts_of_an_upload_and_a_failed_
         await until(begun.is_set)
         assert await site.free() == {"whole": 1, "half": 2}
         claim = asyncio.create_task(site.claim("half"))
-        await until(lambda: site.ledger._writer)
+        await until(lambda: site.ledger._waiting)
         queued.set()
         assert "disk full" in (await failing)["message"]
         assert (claimed, await names(site), stored(site)) == ([(await claim)["id"]], [], set())

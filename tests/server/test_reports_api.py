@@ -1,5 +1,3 @@
-from sqlalchemy import event
-
 from partita.formats.builtin import builtin_models
 from support import Site, gpu
 
@@ -18,11 +16,11 @@ async def test_history_names_each_field_that_changed_and_only_that_device(tmp_pa
         ]
 
 
-async def test_an_unchanged_report_takes_no_lock(tmp_path):
+async def test_an_unchanged_report_takes_no_lock(tmp_path, monkeypatch):
     async with Site(tmp_path) as site:
         await site.report("n", gpu(0, attributes={"a": 1, "b": 2}))
-        begun = []
-        event.listen(site.engine, "begin", begun.append)
+        begun, begin = [], site.store.begin
+        monkeypatch.setattr(site.store, "begin", lambda *arguments: begun.append(1) or begin(*arguments))
         digest = builtin_models()["nvidia-a100-40gb"].digest
         await site.report("n", gpu(0, attributes={"b": 2, "a": 1}, model=digest, health="ok", pool="native"))
         assert begun == []

@@ -32,7 +32,7 @@ def serve(
     data
         The folder for the ledger. By default ~/.local/share/partita.
     db
-        The ledger as a URL, such as sqlite:////var/lib/partita/ledger.db.
+        The ledger as a URL, such as postgresql://partita@db/partita, which any number of replicas can share.
     host
         The address to listen on. By default 127.0.0.1.
     port
@@ -79,7 +79,7 @@ def serve(
             if not agent:
                 await announce()
                 await asyncio.Event().wait()
-            own = replace(its_settings, state=its_settings.state or str(server.database.with_name("agent")))
+            own = replace(its_settings, state=its_settings.state or str(server.folder / "agent"))
             announcing = asyncio.create_task(announce())
             try:
                 await hosts.run_agent(own, agent_settings, root or Path("/"), None, Faults(), join=False, beside=beside)

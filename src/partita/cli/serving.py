@@ -13,7 +13,9 @@ from partita.cli.running import given, settings_from
 from partita.client.connection import Connection, announced
 from partita.core.sessions import new_epoch
 from partita.ledger.ledger import Ledger
-from partita.ledger.store.database import FILE_NAME, StoreError, file_of, opened
+from partita.ledger.store.database import StoreError
+from partita.ledger.store.opening import opened
+from partita.ledger.store.sqlite import FILE_NAME, Sqlite
 from partita.ledger.store.store import Store
 from partita.server.auth import TOKEN_FILE, Tokens, stored_admin_token
 from partita.server.hosting import hosted, listen, local_url
@@ -26,7 +28,9 @@ log = logging.getLogger(__name__)
 class Serving(NamedTuple):
     service: Service
     connection: Connection
-    database: Path
+    database: str
+    # For the files that this server keeps: beside a ledger that is a file.
+    folder: Path
     # Where the admin token is, in words.
     token_source: str
 
@@ -61,13 +65,16 @@ async def serving(
                 f"cannot listen on {settings.host}:{settings.port}: {cause}. Choose another with --port or --host."
             ) from None
         try:
-            database = file_of(settings.db) if settings.db else Path(settings.data or default_data) / FILE_NAME
-            ledger = Ledger(Store(stack.enter_context(opened(database))))
+            where = settings.db or Path(settings.data or default_data) / FILE_NAME
+            database = stack.enter_context(opened(where, settings.lock_seconds))
+            folder = database.path.parent if isinstance(database, Sqlite) else default_data
+            ledger = Ledger(Store(database), settings.lock_seconds)
             gc.freeze()
             stack.push_async_callback(ledger.close)
             source = "PARTITA_ADMIN_TOKEN"
             if not token:
-                source, share_token = str(database.with_name(TOKEN_FILE)), True
+                source, share_token = str(folder / TOKEN_FILE), True
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 token = stored_admin_token(Path(source))
             if restored:
                 await ledger.write(
@@ -86,4 +93,4 @@ async def serving(
             stack.enter_context(announced(Connection(url, token if share_token else None)))
         except OSError as error:
             log.warning("other terminals will need PARTITA_SERVER and PARTITA_TOKEN: %s", error)
-        yield Serving(service, Connection(url, token), database, source)
+        yield Serving(service, Connection(url, token), database.name, folder, source)

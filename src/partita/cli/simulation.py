@@ -72,7 +72,7 @@ async def simulated(server: Serving, spec: FleetSpec, faults: Faults) -> AsyncIt
     async with AsyncExitStack() as stack:
         try:
             fleet = await _register(service, spec)
-            folder = server.database.parent / "agents" / fleet.ledger_id
+            folder = server.folder / "agents" / fleet.ledger_id
             async with asyncio.TaskGroup() as tasks:
                 agents = []
                 for node, devices in spec.nodes.items():
@@ -101,7 +101,7 @@ async def _register(service: Service, spec: FleetSpec) -> Fleet:
         # Every simulated machine was switched off, also those that the fleet file no longer has.
         for node in fleet.nodes.values():
             if node.record.binding and node.record.binding.machine == f"simulated-{node.name}":
-                fleet.set_live(node, False)
+                fleet.set_hearers(node, ())
 
     try:
         await service.ledger.write(_WHO, command)

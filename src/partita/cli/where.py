@@ -6,11 +6,11 @@ from typing import Any
 
 from partita.cli.failure import Usage
 from partita.formats import yaml_tree
-from partita.formats.typed import quoted
+from partita.formats.typed import quoted, tidy
 
 _TEST = re.compile(r"(?P<key>[^=!<>]*)(?P<sign>[=!<>]+)(?P<value>.*)", re.DOTALL)
 _FIELDS = {"=": "in", "==": "in", "!=": "not", ">=": "min", "<=": "max"}
-_ITEM = re.compile(r'\s*(?:"(?P<quoted>[^"]*)"|(?P<bare>[^,]*?))\s*,')
+_ITEM = re.compile(r'\s*+(?:"(?P<quoted>[^"]*)"\s*|(?P<bare>[^,]*)),')
 
 
 def parse_where(tests: Sequence[str]) -> dict[str, object]:
@@ -22,8 +22,8 @@ def parse_where(tests: Sequence[str]) -> dict[str, object]:
         if field == "not":
             bounds.setdefault(field, []).extend(values)
         elif field in bounds:
-            hint = f"; to allow either value, write {key}=A,B" if field == "in" else ""
-            raise Usage(f"--where {quoted(test)} tests {key} in the same way a second time{hint}")
+            hint = f"; to allow either value, write {tidy(key)}=A,B" if field == "in" else ""
+            raise Usage(f"--where {quoted(test)} tests {tidy(key)} in the same way a second time{hint}")
         elif field != "in" and len(values) > 1:
             raise Usage(f"--where {quoted(test)} has a list, and >= and <= take one value")
         else:
@@ -42,13 +42,13 @@ def _parse(test: str) -> tuple[str, str, list[object]]:
     if not match or not match["key"].strip():
         example = "such as vendor=nvidia or 'memory>=9Gi'; a shell needs the quotes around < and >"
         raise Usage(f"--where {quoted(test)} is not a test, {example}")
-    if match["sign"] not in _FIELDS:
-        raise Usage(f"--where {quoted(test)} has the sign {match['sign']}, and the signs are =, !=, >= and <=")
+    if (sign := tidy(match["sign"])) not in _FIELDS:
+        raise Usage(f"--where {quoted(test)} has the sign {sign}, and the signs are =, !=, >= and <=")
     items = list(_ITEM.finditer(match["value"] + ","))
     if any(item["bare"] == "" for item in items):
         raise Usage(f"--where {quoted(test)} is missing a value")
-    values = [item["quoted"] if item["bare"] is None else _scalar(item["bare"]) for item in items]
-    return match["key"].strip(), _FIELDS[match["sign"]], values
+    values = [item["quoted"] if item["bare"] is None else _scalar(item["bare"].rstrip()) for item in items]
+    return match["key"].strip(), _FIELDS[sign], values
 
 
 def _scalar(text: str) -> object:

@@ -38,7 +38,7 @@ _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate("kMGTPE", 1)},
     **{suffix: Fraction(1000) ** -power for power, suffix in enumerate("mun", 1)},
 }
-_QUANTITY = re.compile(rf"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))({'|'.join(_SUFFIXES)})")
+_QUANTITY = re.compile(rf"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))({'|'.join(_SUFFIXES)})")
 _VERSION = re.compile(r"[0-9]+|v?[0-9]+(?:\.[0-9]+)+")
 
 
@@ -134,12 +134,16 @@ def spell(value: Value | Bounds) -> str:
     return value if isinstance(value, str) and value not in ("true", "false") else json.encode(value).decode()
 
 
+def _briefly(value: Value) -> str:
+    return text if len(text := spell(value)) <= 200 else f"{text[:197]}..."
+
+
 def describe(key: str, test: Test) -> str:
     """A test as it reads in a refusal."""
     if not isinstance(test, Bounds):
-        return f"{key} = {spell(test)}"
+        return f"{key} = {_briefly(test)}"
     parts = ((">=", test.min), ("<=", test.max), ("in", test.one_of), ("not", test.none_of))
-    return " and ".join(f"{key} {sign} {spell(value)}" for sign, value in parts if value is not None)
+    return " and ".join(f"{key} {sign} {_briefly(value)}" for sign, value in parts if value is not None)
 
 
 def check_attributes(attributes: Mapping[str, Value], path: Path) -> None:

@@ -15,6 +15,7 @@ class Context(NamedTuple):
     who: str
     now: float
     new_id: Callable[[], str]
+    replica: str = "local"
 
 
 class Event(Struct, omit_defaults=True):
@@ -40,11 +41,14 @@ class Changes:
     nodes: dict[str, Node] = field(default_factory=dict)
     devices: dict[tuple[str, str], None] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)
+    # Of registers: table and name.
+    records: dict[tuple[str, str], None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     # The nodes whose agents have something new to do.
     wanted: set[str] = field(default_factory=set)
-    # Stored so that a restart remembers who is silent, but not ledger state: no revision, no history.
-    liveness: dict[str, bool] = field(default_factory=dict)
+    # Nodes of which only what was heard has changed. That is stored, but is not ledger state.
+    heard: dict[str, Node] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
+        """Whether it makes a new revision. A change to a register does so by its event, and a lease has none."""
         return bool(self.models or self.bitstreams or self.nodes or self.devices or self.claims or self.events)

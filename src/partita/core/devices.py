@@ -29,7 +29,7 @@ class Closed(Enum):
     MISFIT = "holds partitions that do not fit its model"
 
 
-class Binding(Struct, frozen=True):
+class Binding(Struct, frozen=True, gc=False):
     """The one machine and running agent that speak for a node."""
 
     machine: str
@@ -39,7 +39,7 @@ class Binding(Struct, frozen=True):
     session: str
 
 
-class NodeRecord(Struct, omit_defaults=True):
+class NodeRecord(Struct, omit_defaults=True, gc=False):
     """What is stored of a node, apart from its devices."""
 
     binding: Binding | None = None
@@ -47,6 +47,18 @@ class NodeRecord(Struct, omit_defaults=True):
     epoch: int | None = None
     # The number of the session's newest report. It is stored with the next change.
     sequence: int = 0
+    # The agent's name for the device list that the ledger has.
+    digest: str | None = None
+    # The replicas that hear it.
+    hearers: tuple[str, ...] = ()
+
+
+class Lease(Struct, frozen=True, omit_defaults=True):
+    """A replica's sign of life."""
+
+    renewal: str = ""
+    # The checksum of the file that it is storing.
+    upload: str = ""
 
 
 class HoldBack(Struct, frozen=True):
@@ -55,17 +67,20 @@ class HoldBack(Struct, frozen=True):
 
 
 class Node:
-    __slots__ = ("devices", "grants", "live", "name", "ordinal", "record", "room")
+    __slots__ = ("devices", "grants", "name", "ordinal", "record", "room")
 
     def __init__(self, name: str, ordinal: int, record: NodeRecord) -> None:
         self.name = name
         self.ordinal = ordinal
         self.record = record
-        self.live = True
         self.devices: dict[str, Device] = {}
         # Includes the grants of devices that have vanished.
         self.grants: dict[str, Grant] = {}
         self.room: dict[str, int] = {}
+
+    @property
+    def live(self) -> bool:
+        return bool(self.record.hearers)
 
 
 class Device:

@@ -1,5 +1,6 @@
 """Why the core turns something down. Each is raised before anything has changed."""
 
+import bisect
 import difflib
 from collections.abc import Iterable, Sequence
 
@@ -71,6 +72,16 @@ class Undecided(Rejected):
     code = "undecided"
 
 
+class Interrupted(Rejected):
+    """Nothing is wrong with the request, and the same again may succeed."""
+
+    code = "unavailable"
+
+
+class Overloaded(Interrupted):
+    code = "overloaded"
+
+
 class NotJoined(Rejected):
     """The sender is not the node's current agent, and has to join first."""
 
@@ -87,6 +98,12 @@ def dotted(path: Path) -> str:
 
 def suggest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append after an unknown name, or nothing if no known name is close."""
+    # difflib is slow, so long names get no suggestion, and of many only the neighbours are tried.
+    if len(name) > 80:
+        return ""
     by_lower = {candidate.lower(): candidate for candidate in sorted(known)}
-    close = [repr(by_lower[match]) for match in difflib.get_close_matches(name.lower(), by_lower, 3, cutoff)]
+    names = sorted(by_lower)
+    at = bisect.bisect(names, name.lower())
+    near = names[max(at - 200, 0) : at + 200]
+    close = [repr(by_lower[match]) for match in difflib.get_close_matches(name.lower(), near, 3, cutoff)]
     return f" Did you mean {' or '.join(close)}?" if close else ""

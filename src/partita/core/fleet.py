@@ -5,18 +5,22 @@ They check nothing: the commands in `lifecycle`, `reports`, `sessions` and `cata
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from itertools import count
+from typing import Any
 
 from sortedcontainers import SortedDict
 
+from partita.core.access import Project, Token
 from partita.core.allocator.index import Index
 from partita.core.bitstreams import Bitstreams
 from partita.core.changes import Changes, Context, Event
 from partita.core.claims import Claim, Grant
-from partita.core.devices import Closed, Device, HoldBack, Node, NodeRecord
+from partita.core.devices import Closed, Device, HoldBack, Lease, Node, NodeRecord
 from partita.core.errors import NotFound, suggest
 from partita.core.inventory import NATIVE, DeviceReport
 from partita.core.model import Bitstream, Model
+from partita.core.register import Register
 
 # Comparing a name with every other would follow the size of the fleet.
 _NEIGHBOURS = 100
@@ -35,6 +39,14 @@ class Fleet:
         self.named: SortedDict[tuple[str, str], Claim] = SortedDict()
         self.held_back: dict[Device, None] = {}
         self.index = Index(self.bitstreams)
+        self.projects = Register(Project, partial(self._note, "projects"))
+        self.tokens = Register(Token, partial(self._note, "tokens"))
+        self.replicas = Register(Lease, partial(self._note, "replicas"))
+        self.registers: dict[str, Register[Any]] = {
+            "projects": self.projects,
+            "tokens": self.tokens,
+            "replicas": self.replicas,
+        }
         self.changes = Changes()
         self._ordinals = count()
         # By serial number: the devices that report it, and its unreleased grants on each node.
@@ -44,6 +56,9 @@ class Fleet:
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         return changes
+
+    def _note(self, table: str, name: str) -> None:
+        self.changes.records[table, name] = None
 
     def record(self, context: Context, what: str, why: str, node: str | None = None, device: str | None = None) -> None:
         self.changes.events.append(Event(context.now, context.who, what, why, node=node, device=device))
@@ -75,9 +90,20 @@ class Fleet:
     def device_of(self, grant: Grant) -> Device | None:
         return self.nodes[grant.node].devices.get(grant.device_id)
 
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self.epoch = epoch
+            self.refile(self.index.devices.values())
+
     def put_model(self, model: Model) -> None:
+        self.models.pop(model.digest, None)
         self.models[model.digest] = self.newest_models[model.name] = model
         self.changes.models.append(model)
+
+    def drop_model(self, digest: str) -> None:
+        """Only to undo `put_model`."""
+        if self.models.pop(digest, None):
+            self.newest_models = {model.name: model for model in self.models.values()}
 
     def put_bitstream(self, bitstream: Bitstream) -> None:
         regions = {bitstream.region, self.bitstreams.get(bitstream.name, bitstream).region}
@@ -94,19 +120,30 @@ class Fleet:
         node = self.nodes.get(name)
         if node is None:
             node = self.nodes[name] = Node(name, next(self._ordinals), record)
-        if node.record.binding:
-            self.machines.pop(node.record.binding.machine, None)
+        self._unbind(node)
         if record.binding:
             self.machines[record.binding.machine] = node
-        node.record = record
+        was, node.record = (node.live, node.record.epoch), record
         self.changes.nodes[name] = node
-        self.refile(node.devices.values())
+        if was != (node.live, record.epoch):
+            self.refile(node.devices.values())
         return node
 
-    def set_live(self, node: Node, live: bool) -> None:
-        if node.live != live:
-            node.live = self.changes.liveness[node.name] = live
-            self.refile(node.devices.values())
+    def drop_node(self, name: str) -> None:
+        """Only to undo `put_node`, once it has no devices."""
+        if node := self.nodes.pop(name, None):
+            self._unbind(node)
+
+    def _unbind(self, node: Node) -> None:
+        if node.record.binding and self.machines.get(node.record.binding.machine) is node:
+            del self.machines[node.record.binding.machine]
+
+    def set_hearers(self, node: Node, hearers: tuple[str, ...]) -> None:
+        if hearers != node.record.hearers:
+            was_live, node.record.hearers = node.live, hearers
+            self.changes.heard[node.name] = node
+            if node.live != was_live:
+                self.refile(node.devices.values())
 
     def put_device(self, node: Node, report: DeviceReport) -> Device:
         model = self.models[report.model]

@@ -58,6 +58,6 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     """A node's whole device list. Without `sender` it comes from a script, and stands until an agent's next."""
 
     devices: Annotated[tuple[DeviceReport, ...], Meta(max_length=1024)]
-    grants: tuple[GrantStatus, ...] = ()
+    grants: Annotated[tuple[GrantStatus, ...], Meta(max_length=65_536)] = ()
     sender: Sender | None = None
     digest: Word | None = None

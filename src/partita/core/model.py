@@ -13,6 +13,7 @@ from partita.core.errors import Invalid, Path, suggest
 from partita.core.names import Name, Text, Word
 
 MAX_SLOTS = 256
+MAX_POSITIONS = 2048
 MAX_INSTANCES = 4096
 
 Use = Literal["host", "vm"]
@@ -161,6 +162,8 @@ class Bitstream(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 def check_model(model: Model, path: Path = ()) -> None:
     """Refuse a model that contradicts itself. Types and ranges are checked when it is decoded."""
     check_attributes(model.attributes, (*path, "attributes"))
+    if (n := sum(len(profile.starts) for profile in model.profiles.values())) > MAX_POSITIONS:
+        raise Invalid(f"the profiles have {n:,} starts in all, and the limit is {MAX_POSITIONS:,}", (*path, "profiles"))
     for name, profile in model.profiles.items():
         _check_profile(model, profile, (*path, "profiles", name))
 

@@ -11,6 +11,7 @@ from partita.core.fleet import Fleet
 from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
 from partita.core.messages import GrantStatus, Report
 from partita.core.programming import record_programming
+from partita.core.replicas import hear
 from partita.core.sessions import check_sender, completes, mark_reported, notice_restore
 
 
@@ -29,7 +30,15 @@ def is_news(fleet: Fleet, name: str, report: Report, revision: int) -> bool:
         return True
     if is_outdated(fleet, node, report):
         return False
-    return bool(completes(fleet, node, report.sender) or difference.changed or difference.gone or report.grants)
+    if completes(fleet, node, report.sender) or difference.changed or difference.gone or report.grants:
+        return True
+    return _others_must_know(node, report)
+
+
+def _others_must_know(node: Node, report: Report) -> bool:
+    """Another replica may get the poll with this digest, or an earlier report that this one has not seen."""
+    record, sender = node.record, report.sender
+    return sender is not None and (report.digest != record.digest or sender.sequence > record.sequence + 1)
 
 
 def note_sequence(node: Node, report: Report) -> None:
@@ -48,10 +57,13 @@ def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revi
     if node is None:
         fleet.record(context, "node-added", "its first report", name)
     node = mark_reported(fleet, name, report.sender)
+    if _others_must_know(node, report):
+        fleet.changes.heard[name] = node
+    if report.sender or difference.changed or difference.gone:
+        node.record.digest = report.digest if report.sender else None
     note_sequence(node, report)
+    hear(fleet, context, node)
     touched = _apply_devices(fleet, context, node, difference)
-    # Before any claim is placed again, so that this node's other devices can take it.
-    fleet.set_live(node, True)
     failed: dict[str, list[Grant]] = {}
     hopeless: set[str] = set()
     for status in report.grants:

@@ -8,6 +8,7 @@ from partita.core.errors import AgentRunning, NodeTaken, NotJoined, OtherLedger
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import settle
 from partita.core.messages import Join, Seen, Sender
+from partita.core.replicas import hear
 
 
 def join(fleet: Fleet, context: Context, name: str, message: Join, revision: int) -> Node:
@@ -28,10 +29,13 @@ def join(fleet: Fleet, context: Context, name: str, message: Join, revision: int
     if message.seen:
         notice_restore(fleet, context, name, message.seen, revision)
     if node and old == new:
+        hear(fleet, context, node)
         return node
     carries_on = old is not None and (old.boot, old.agent) == (new.boot, new.agent)
     carries_on = carries_on and message.seen is not None and message.seen.epoch == fleet.epoch
+    # Whoever heard the last agent says nothing of this one.
     node = fleet.put_node(name, NodeRecord(new, node.record.epoch if node and carries_on else None))
+    hear(fleet, context, node)
     rebooted = old is not None and old.boot != new.boot
     fleet.record(context, "joined", "the node has rebooted" if rebooted else "its agent has started", name)
     stale = [grant for grant in node.grants.values() if grant.confirmed and grant.boot != new.boot]
@@ -71,11 +75,8 @@ def notice_restore(fleet: Fleet, context: Context, name: str, seen: Seen, revisi
 
 def new_epoch(fleet: Fleet, context: Context, why: str, after: int = 0) -> None:
     """No node takes claims until it has reported all that it holds."""
-    fleet.epoch = max(fleet.epoch, after) + 1
+    fleet.set_epoch(max(fleet.epoch, after) + 1)
     fleet.record(context, "new-epoch", why)
-    for node in fleet.nodes.values():
-        fleet.refile(node.devices.values())
-        fleet.changes.wanted.add(node.name)
 
 
 def completes(fleet: Fleet, node: Node, sender: Sender | None) -> bool:

@@ -1,7 +1,8 @@
 """Bitstreams' bytes.
 
 A file is written before its entry in the catalogue and deleted after it, so no entry ever lacks its file. It goes in
-parts, each a transaction of its own, so that claims are committed in between.
+parts, each a transaction of its own, so that claims are committed in between. Meanwhile the replica's lease names the
+file, or a change through another replica would sweep it away.
 """
 
 import asyncio
@@ -13,47 +14,56 @@ from typing import TypeVar
 
 from partita.core.changes import Context
 from partita.core.fleet import Fleet
+from partita.core.replicas import check_upload, note_upload
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.store import Store
 
 T = TypeVar("T")
 
-_PART_BYTES = 2 * 2**20
+PART_BYTES = 2 * 2**20
 
 
 def _checksums(fleet: Fleet) -> set[str]:
     return {bitstream.file.checksum for bitstream in fleet.bitstreams.values() if bitstream.file}
 
 
+def _put(checksum: str, part: int, content: bytes, _: Fleet, store: Store) -> None:
+    store.put_part(checksum, part, content)
+
+
+def _sweep(fleet: Fleet, store: Store) -> None:
+    store.keep_files(_checksums(fleet) | {lease.upload for lease in fleet.replicas.values() if lease.upload})
+
+
 class Files:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        # Or one change would sweep away the file that another is about to enter.
+        # A lease names one file.
         self._turn = asyncio.Lock()
 
     async def change(
         self, who: str, command: Callable[[Fleet, Context], T], checksum: str = "", content: bytes = b""
     ) -> T:
         """`Ledger.write`, for a command that enters this file in the catalogue, or takes any out."""
+        ledger = self._ledger
+
+        def enter(fleet: Fleet, context: Context) -> T:
+            check_upload(fleet, context, checksum)
+            return command(fleet, context)
+
         async with self._turn:
             try:
-                if checksum not in _checksums(await self._ledger.read()):
-                    for part, at in enumerate(range(0, len(content), _PART_BYTES)):
-                        piece = content[at : at + _PART_BYTES]
-                        await self._ledger.aside(partial(Store.put_part, checksum=checksum, part=part, content=piece))
-                result = await self._ledger.write(who, command)
-            except Exception:
-                await self._sweep()
-                raise
-            await self._sweep()
-            return result
-
-    async def _sweep(self) -> None:
-        """What a failure here or a crash leaves goes with the next change."""
-        with suppress(StoreError):
-            kept = _checksums(await self._ledger.read())
-            await self._ledger.aside(partial(Store.keep_files, checksums=kept))
+                await ledger.write(who, partial(note_upload, checksum=checksum))
+                if checksum not in _checksums(await ledger.recent()):
+                    for part, at in enumerate(range(0, len(content), PART_BYTES)):
+                        await ledger.aside(partial(_put, checksum, part, content[at : at + PART_BYTES]))
+                return await ledger.write(who, enter)
+            finally:
+                # What a failure here or a crash leaves goes with the next change.
+                with suppress(StoreError):
+                    await ledger.write(who, partial(note_upload, checksum=""))
+                    await ledger.aside(_sweep)
 
     async def read(self, checksum: str) -> AsyncIterator[bytes]:
         """It ends early if the file is deleted meanwhile."""

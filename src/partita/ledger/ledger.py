@@ -1,7 +1,7 @@
 """Group commit.
 
-A batch takes the lock, decides its commands in memory, writes them with their history, commits, and
-only then answers. Commands that arrive meanwhile form the next batch and share its one fsync.
+A batch takes the lock, catches up with the other replicas, decides its commands in memory, writes them with their
+history, commits, and only then answers. Commands that arrive meanwhile form the next batch and share its one fsync.
 Between the first decision and the commit, memory is ahead of the store, so readers wait.
 """
 
@@ -11,20 +11,24 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from partita.core.changes import Changes, Context
+from partita.core.changes import Context
 from partita.core.errors import Rejected
 from partita.core.fleet import Fleet
-from partita.ledger.store.database import StoreError
-from partita.ledger.store.store import Head, Store
-from partita.ledger.watch import Watch
+from partita.core.replicas import LOCAL
+from partita.ledger.memory import Memory
+from partita.ledger.store.database import LockBusy, StoreError
+from partita.ledger.store.opening import LOCK_SECONDS
+from partita.ledger.store.store import Store
 
 T = TypeVar("T")
 
 _MOST_IN_A_BATCH = 512
+# After deciding for this long a batch takes no more, so that readers and other replicas get their turn.
+_BATCH_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -32,59 +36,67 @@ log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Command:
     who: str
-    run: Callable[[Fleet, Context], Any]
+    run: Callable[[Fleet, Any], Any]
     future: asyncio.Future[Any]
+    # It is given the store in place of a context, and a transaction of its own.
+    aside: bool = False
     result: Any = None
     error: Exception | None = None
 
-    def answer(self) -> None:
-        if self.future.done():
-            return
-        if self.error is None:
-            self.future.set_result(self.result)
-        else:
-            self.future.set_exception(self.error)
+
+def _answer(future: asyncio.Future[Any], result: object, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
 
 
-def _new_id() -> str:
+def new_id() -> str:
     return str(uuid.uuid4())
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, lock_seconds: float = LOCK_SECONDS) -> None:
         self._store = store
-        # Only the calls that wait for the disk or the lock go to this thread. The rest would just fight for the GIL.
-        self._thread = ThreadPoolExecutor(1, "ledger")
-        self._fleet, self._head = store.load()
+        self._memory = Memory(store)
+        # Long enough for a frozen replica to be cut off.
+        self._patience = lock_seconds + 2
+        self.shared = store.database.shared
+        self.replica = new_id()[:13] if self.shared else LOCAL
         self._waiting: deque[_Command] = deque()
-        self._turn = asyncio.Lock()
+        self._readers: list[asyncio.Future[None]] = []
         self._writer: asyncio.Task[None] | None = None
-        # Whether memory is what the store holds, and the end of the present attempt to make it so.
-        self._committed = True
-        self._batch_end = asyncio.Event()
-        self._loaded_at = self._head.revision
-        self._wanted_at: dict[str, int] = {}
+        self._turn_end = asyncio.Event()
+        self._failure = ""
         # Woken by claim id, and by node name when the node's agent has something new to do.
-        self.claims = Watch()
-        self.nodes = Watch()
+        self.claims, self.nodes = self._memory.claims, self._memory.nodes
+        self.wanted_at, self.want_again = self._memory.wanted_at, self._memory.want_again
 
     @property
     def revision(self) -> int:
-        return self._head.revision
+        return self._memory.head.revision
 
-    def wanted_at(self, node: str) -> int:
-        """No later than this revision was the node's agent last given something to do."""
-        return self._wanted_at.get(node, self._loaded_at)
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting) + len(self._readers)
+
+    def peek(self) -> Fleet:
+        """At once, so it may be behind the store or ahead of it. Nothing of it may be shown to anyone."""
+        return self._memory.fleet
 
     async def read(self) -> Fleet:
-        """The committed fleet. It stays so only until the caller next awaits."""
-        while not self._committed:
-            if self._writer is None:
-                # An earlier failure left memory unusable. A write recovers, or says why it cannot.
-                await self.write("", lambda fleet, context: None)
-            else:
-                await self._batch_end.wait()
-        return self._fleet
+        """The committed fleet, with every write that any replica has acknowledged. It stays so until the next await."""
+        if self.shared:
+            await self._look()
+        return await self.recent()
+
+    async def recent(self) -> Fleet:
+        """As `read`, but the last moments' writes through other replicas may be missing."""
+        while not self._memory.committed:
+            await (self._turn_end.wait() if self._writer else self._look())
+        return self._memory.fleet
 
     async def write(self, who: str, command: Callable[[Fleet, Context], T]) -> T:
         """The command's result, once it is durable.
@@ -95,8 +107,14 @@ class Ledger:
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Command(who, command, future))
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write_all())
+        self._start()
+        return await future
+
+    async def aside(self, work: Callable[[Fleet, Store], T]) -> T:
+        """A transaction of its own, for what is not in memory. It runs in a thread, and reads go on meanwhile."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Command("", work, future, aside=True))
+        self._start()
         return await future
 
     async def history(
@@ -107,113 +125,111 @@ class Ledger:
     async def file_part(self, checksum: str, part: int) -> bytes | None:
         return await asyncio.to_thread(self._store.file_part, checksum, part)
 
-    async def aside(self, write: Callable[[Store], None]) -> None:
-        """A transaction of its own, between two batches, for what is not in memory. Reads go on meanwhile."""
-        async with self._turn:
-            try:
-                await self._in_thread(lambda: write(self._store))
-            except StoreError:
-                # A failed commit can leave the connection unusable, and a reload renews it.
-                self._committed = False
-                raise
+    async def follow(self) -> None:
+        """Catch up as soon as another replica commits, so that those who wait here are woken."""
+        behind = asyncio.Event()
+
+        def heard(tag: str) -> None:
+            if tag not in self._memory.own_tags:
+                behind.set()
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._store.database.listen(heard))
+            while await behind.wait():
+                behind.clear()
+                with suppress(StoreError):
+                    await self._look()
 
     async def close(self) -> None:
         if self._writer:
             await self._writer
-        self._thread.shutdown()
-        self._store.close()
+        self._memory.close()
 
-    async def _write_all(self) -> None:
-        while self._waiting:
-            batch = [self._waiting.popleft()]
+    def _look(self) -> asyncio.Future[None]:
+        self._readers.append(future := asyncio.get_running_loop().create_future())
+        self._start()
+        return future
+
+    def _start(self) -> None:
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._take_turns())
+
+    async def _take_turns(self) -> None:
+        """Only this task talks to the store or changes memory. Catching up for a batch also serves the readers."""
+        busy_since = None
+        while self._waiting or self._readers:
+            readers, self._readers = self._readers, []
+            batch: list[_Command] = []
+            failure = None
             try:
-                async with self._turn:
-                    await self._write_batch(batch)
+                try:
+                    await self._turn(batch)
+                    busy_since, self._failure = None, ""
+                except LockBusy:
+                    busy_since = busy_since or asyncio.get_running_loop().time()
+                    if asyncio.get_running_loop().time() - busy_since > self._patience:
+                        raise
+                    if self._memory.committed:
+                        await self._memory.look()
+                    else:
+                        self._readers, readers = readers + self._readers, []
             except Exception as error:
-                log.error("%s", error, exc_info=not isinstance(error, StoreError))
-                self._committed = False
+                self._report(error)
+                busy_since = None
+                failure = None if batch and self._memory.committed else error
+                if not batch:
+                    # The store cannot be reached, and the others should not each wait their turn to learn that.
+                    batch, self._waiting = list(self._waiting), deque()
                 for command in batch:
                     command.error = error
+            for reader in readers:
+                _answer(reader, None, failure)
             for command in batch:
-                command.answer()
-            self._batch_end.set()
-            self._batch_end = asyncio.Event()
+                _answer(command.future, command.result, command.error)
+            self._turn_end.set()
+            self._turn_end = asyncio.Event()
         self._writer = None
 
-    async def _write_batch(self, batch: list[_Command]) -> None:
+    def _report(self, error: Exception) -> None:
+        """An outage is logged once, and not for each request."""
+        if str(error) != self._failure:
+            self._failure = str(error)
+            log.error("%s", error, exc_info=None if isinstance(error, StoreError) else error)
+
+    async def _turn(self, batch: list[_Command]) -> None:
         """Fills the batch once it has the lock, and leaves each command's outcome in it."""
-        if not self._committed:
-            await self._reload()
-        try:
-            while await self._in_thread(self._store.begin) != self._head:
-                log.warning("the ledger was changed from outside this server, and is being read again")
-                await self._reload()
-        except StoreError as error:
-            # Nothing was decided, so memory is still true and reads go on.
-            log.error("%s", error)
-            self._store.rollback()
-            self._fill(batch)
-            for command in batch:
-                command.error = error
+        memory = self._memory
+        if not self._waiting and memory.committed:
+            await memory.look()
             return
-
-        self._fill(batch)
-        self._committed = False
-        if not self._decide(batch):
-            await self._reload()
+        await memory.lock()
+        if self._waiting and self._waiting[0].aside:
+            batch.append(command := self._waiting.popleft())
+            command.result = await memory.aside(command.run)
             return
-        changes = self._fleet.take_changes()
-        if not changes and not changes.liveness:
-            self._store.rollback()
-            self._committed = True
-            return
-        head = Head(self._head.revision + bool(changes), _new_id())
-        try:
-            self._store.write(self._fleet, changes, head)
-            await self._in_thread(self._store.commit)
-        except StoreError as error:
-            log.error("%s", error)
-            await self._reload()
-            for command in batch if self._head != head else ():
-                command.error = error
-            return
-        self._publish(changes, head)
-
-    def _fill(self, batch: list[_Command]) -> None:
-        while self._waiting and len(batch) < _MOST_IN_A_BATCH:
-            batch.append(self._waiting.popleft())
+        memory.committed = False
+        if self._decide(batch):
+            await memory.commit(new_id())
+        else:
+            await memory.discard()
 
     def _decide(self, batch: list[_Command]) -> bool:
         """False if a bug may have left a command half applied. That one fails alone, and the others wait again."""
-        now = time.time()
-        for command in batch:
+        fleet, waiting, now = self._memory.fleet, self._waiting, time.time()
+        deadline = time.monotonic() + _BATCH_SECONDS
+        while waiting and not waiting[0].aside and len(batch) < _MOST_IN_A_BATCH:
+            batch.append(command := waiting.popleft())
             try:
-                command.result, command.error = command.run(self._fleet, Context(command.who, now, _new_id)), None
+                command.error = None
+                command.result = command.run(fleet, Context(command.who, now, new_id, self.replica))
             except Rejected as error:
                 command.error = error
             except Exception as error:
                 log.exception("a command failed, and its batch is undone")
                 command.error = error
-                self._waiting.extendleft(other for other in reversed(batch) if other is not command)
-                batch[:] = [command]
+                waiting.extendleft(reversed(batch[:-1]))
+                del batch[:-1]
                 return False
+            if time.monotonic() > deadline:
+                break
         return True
-
-    def _publish(self, changes: Changes, head: Head) -> None:
-        self._head, self._committed = head, True
-        self._wanted_at.update(dict.fromkeys(changes.wanted, head.revision))
-        self.claims.wake(changes.claims)
-        self.nodes.wake(changes.wanted)
-
-    async def _reload(self) -> None:
-        """Memory goes back to what is stored."""
-        self._committed = False
-        self._fleet, self._head = await self._in_thread(self._store.load)
-        self._committed = True
-        self._loaded_at = self._head.revision
-        self._wanted_at.clear()
-        self.claims.wake_all()
-        self.nodes.wake_all()
-
-    async def _in_thread(self, call: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, call)

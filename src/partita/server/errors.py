@@ -16,7 +16,13 @@ MAX_BODY = 8 * 2**20
 log = logging.getLogger(__name__)
 
 # Any other rejection conflicts with the present state.
-_STATUSES = {errors.Invalid.code: 400, errors.NotFound.code: 404, errors.TooComplex.code: 422}
+_STATUSES = {
+    errors.Invalid.code: 400,
+    errors.NotFound.code: 404,
+    errors.TooComplex.code: 422,
+    errors.Interrupted.code: 503,
+    errors.Overloaded.code: 503,
+}
 _FROM_LITESTAR = {
     404: Error("not_found", "There is no such route. /openapi.json lists them."),
     405: Error("method_not_allowed", "This route does not take that method."),

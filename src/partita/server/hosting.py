@@ -50,7 +50,7 @@ async def hosted(service: Service, listener: socket.socket) -> AsyncIterator[Non
     )
     server = _Server(config)
     await service.add_builtin_models()
-    clock = asyncio.create_task(service.nodes.keep_time())
+    clock = asyncio.create_task(service.keep_up())
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield

@@ -1,26 +1,20 @@
-"""The server's side of the talk with agents: joins, reports, polls and who has gone silent."""
+"""The server's side of the talk with agents: joins, reports and polls. Any replica may get any of them."""
 
 import asyncio
 import random
-import time
-from collections.abc import Iterable
-from contextlib import suppress
 
 from partita.api.agents import Poll, Wanted
 from partita.core.changes import Context
 from partita.core.devices import Node
 from partita.core.errors import AgentRunning, Undecided
 from partita.core.fleet import Fleet
-from partita.core.lifecycle import end_hold_backs
-from partita.core.messages import Join, Report
+from partita.core.messages import Join, Report, Sender
 from partita.core.reports import Retries, apply_report, is_news, is_outdated, note_sequence
 from partita.core.sessions import check_sender, join
 from partita.ledger.ledger import Ledger
-from partita.ledger.store.database import StoreError
 from partita.server import views
+from partita.server.liveness import Liveness
 from partita.server.settings import ServerSettings
-
-_SERVER = "server"
 
 
 def _agent_of(node: str) -> str:
@@ -30,116 +24,78 @@ def _agent_of(node: str) -> str:
 class Nodes:
     def __init__(self, ledger: Ledger, settings: ServerSettings) -> None:
         self._ledger = ledger
-        self._settings = settings
+        self._period = settings.poll_seconds
         self._retries = Retries(settings.build_attempts, settings.hold_back_seconds)
-        # When each live node was last heard, longest ago first.
-        self._heard: dict[str, float] = {}
-        # Those that count as live only because they did when the server last ran.
-        self._assumed: set[str] = set()
-        self._digests: dict[str, str | None] = {}
+        self.liveness = Liveness(ledger, settings.silent_after_seconds)
 
     async def join(self, name: str, message: Join) -> Wanted:
         def command(fleet: Fleet, context: Context) -> None:
-            fleet.set_live(join(fleet, context, name, message, self._ledger.revision), True)
-            self._hear(name)
+            try:
+                join(fleet, context, name, message, self._ledger.revision)
+            except AgentRunning:
+                if self.liveness.is_vouched_for(fleet.nodes[name]):
+                    raise
+                raise Undecided(f"The server waits to hear whether another agent of {name} still runs.") from None
+            self.liveness.hear(name)
 
-        try:
-            await self._ledger.write(_agent_of(name), command)
-        except AgentRunning:
-            if name in self._assumed:
-                raise Undecided(f"The server has just started, and waits to hear another agent of {name}.") from None
-            raise
-        self._digests.pop(name, None)
-        fleet = await self._ledger.read()
+        await self._ledger.write(_agent_of(name), command)
+        fleet = await self._ledger.recent()
         return self._wanted(fleet, fleet.node(name), report=True)
 
     async def report(self, who: str, name: str, report: Report) -> Wanted:
         def command(fleet: Fleet, context: Context) -> None:
             apply_report(fleet, context, name, report, self._ledger.revision, self._retries)
-            self._hear(name)
+            self.liveness.hear(name)
 
-        fleet = await self._ledger.read()
+        fleet = await self._read_for(name, report.sender)
         if is_news(fleet, name, report, self._ledger.revision):
             await self._ledger.write(_agent_of(name) if report.sender else who, command)
         else:
             # At once, so that an older report that is still on its way cannot follow this one.
             note_sequence(fleet.nodes[name], report)
-            await self._keep_live(fleet.nodes[name])
-        fleet = await self._ledger.read()
+            self.liveness.hear(name)
+            await self.liveness.keep_live(fleet.nodes[name])
+        fleet = await self._ledger.recent()
         node = fleet.node(name)
-        is_taken = not is_outdated(fleet, node, report)
-        if is_taken:
-            self._digests[name] = report.digest
-        return self._wanted(fleet, node, report=not is_taken or node.record.epoch != fleet.epoch)
+        return self._wanted(fleet, node, report=is_outdated(fleet, node, report) or node.record.epoch != fleet.epoch)
 
     async def poll(self, name: str, poll: Poll) -> Wanted:
         """The heartbeat. It is answered when the agent has something to do, or after a jittered period."""
-        deadline = time.monotonic() + self._settings.poll_seconds * random.uniform(0.75, 1)
-        seen = poll.sender.seen
-        fleet = await self._ledger.read()
+        ledger, seen, loop = self._ledger, poll.sender.seen, asyncio.get_running_loop()
+        deadline = loop.time() + self._period * random.uniform(0.75, 1)
+        fleet = await self._read_for(name, poll.sender)
         check_sender(fleet, name, poll.sender)
-        await self._keep_live(fleet.nodes[name])
-        digest_differs = poll.digest is None or poll.digest != self._digests.get(name)
+        digest_differs = poll.digest is None or poll.digest != fleet.nodes[name].record.digest
+        if not (is_known := self.liveness.hear(name)):
+            # The number of a wanted state that another server gave may be from before a restore.
+            ledger.want_again(name)
+        await self.liveness.keep_live(fleet.nodes[name])
+        # The report with that digest may have gone to another replica a moment ago.
+        if digest_differs and ledger.shared:
+            digest_differs = poll.digest is None or poll.digest != (await ledger.read()).node(name).record.digest
         while True:
-            fleet = await self._ledger.read()
+            fleet = await ledger.recent()
             check_sender(fleet, name, poll.sender)
             node = fleet.nodes[name]
             in_epoch = seen.epoch == node.record.epoch == fleet.epoch
-            report = digest_differs or not in_epoch or seen.is_after(fleet.epoch, self._ledger.revision)
-            if report or self._ledger.wanted_at(name) > seen.number:
+            report = digest_differs or not in_epoch or seen.is_after(fleet.epoch, ledger.revision)
+            if report or not is_known or ledger.wanted_at(name) > seen.number:
                 return self._wanted(fleet, node, report)
-            if self._ledger.nodes.closed or (left := deadline - time.monotonic()) <= 0:
-                return Wanted(fleet.ledger_id, fleet.epoch, seen.number, period=self._settings.poll_seconds)
-            await self._ledger.nodes.wait(name, left)
+            if ledger.nodes.closed or (left := deadline - loop.time()) <= 0:
+                return Wanted(fleet.ledger_id, fleet.epoch, seen.number, period=self._period)
+            # Not held while it waits, since a reload replaces it.
+            del fleet, node
+            await ledger.nodes.wait(name, left)
+
+    async def _read_for(self, name: str, sender: Sender | None) -> Fleet:
+        """An agent says what it has seen, so a replica that is that far needs no word with the store."""
+        fleet = await self._ledger.recent()
+        binding = node.record.binding if (node := fleet.nodes.get(name)) else None
+        is_its = sender and binding and binding.session == sender.session and sender.seen.ledger == fleet.ledger_id
+        if is_its and sender and not sender.seen.is_after(fleet.epoch, self._ledger.revision):
+            return fleet
+        return await self._ledger.read()
 
     def _wanted(self, fleet: Fleet, node: Node, report: bool) -> Wanted:
-        grants = tuple(views.wanted_grant(fleet, grant) for grant in node.grants.values())
-        return Wanted(fleet.ledger_id, fleet.epoch, self._ledger.revision, grants, report, self._settings.poll_seconds)
-
-    def _hear(self, name: str) -> None:
-        self._assumed.discard(name)
-        self._heard.pop(name, None)
-        self._heard[name] = time.monotonic()
-
-    async def _keep_live(self, node: Node) -> None:
-        self._hear(node.name)
-        if not node.live:
-            await self._ledger.write(_SERVER, lambda fleet, _: fleet.set_live(fleet.node(node.name), True))
-
-    async def silence(self, names: Iterable[str], unheard_since: float = float("inf")) -> None:
-        names = list(names)
-
-        def command(fleet: Fleet, _: Context) -> None:
-            for name in names:
-                if name in fleet.nodes and self._heard.get(name, float("-inf")) < unheard_since:
-                    fleet.set_live(fleet.nodes[name], False)
-
-        await self._ledger.write(_SERVER, command)
-        for name in names:
-            if self._heard.get(name, unheard_since) < unheard_since:
-                del self._heard[name]
-
-    async def keep_time(self) -> None:
-        """Marks nodes silent and ends hold-backs. Nodes that were live at the last stop get a full period."""
-        for node in (await self._ledger.read()).nodes.values():
-            if node.live:
-                self._hear(node.name)
-                self._assumed.add(node.name)
-        while True:
-            await asyncio.sleep(min(1, self._settings.poll_seconds / 2))
-            # The ledger has logged it, and the next round tries again.
-            with suppress(StoreError):
-                await self._tick()
-
-    async def _tick(self) -> None:
-        since = time.monotonic() - self._settings.silent_after_seconds
-        overdue = []
-        for name, heard in self._heard.items():
-            if heard >= since:
-                break
-            overdue.append(name)
-        if overdue:
-            await self.silence(overdue, since)
-        fleet = await self._ledger.read()
-        if any(device.held_back and device.held_back.until <= time.time() for device in fleet.held_back):
-            await self._ledger.write(_SERVER, end_hold_backs)
+        grants = tuple([views.wanted_grant(fleet, grant) for grant in node.grants.values()])
+        return Wanted(fleet.ledger_id, fleet.epoch, self._ledger.revision, grants, report, self._period)

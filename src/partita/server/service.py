@@ -10,11 +10,13 @@ from partita.ledger.ledger import Ledger
 from partita.server.auth import Tokens
 from partita.server.nodes import Nodes
 from partita.server.settings import ServerSettings
+from partita.server.upkeep import keep_up
 
 
 class Service:
     def __init__(self, ledger: Ledger, settings: ServerSettings, tokens: Tokens) -> None:
         self.ledger = ledger
+        self.settings = settings
         self.files = Files(ledger)
         self.tokens = tokens
         self.trusted = TrustedKeys(settings.trusted_keys)
@@ -28,6 +30,9 @@ class Service:
                 add_model(fleet, context, model)
 
         await self.ledger.write("server", command)
+
+    async def keep_up(self) -> None:
+        await keep_up(self.ledger, self.nodes.liveness, self.settings)
 
     def stop_waiting(self) -> None:
         """Answer every held request now, so that the server can stop."""

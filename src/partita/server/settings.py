@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from partita.api import DEFAULT_PORT
 from partita.core.errors import Invalid
 from partita.core.names import Word
+from partita.ledger.store.opening import LOCK_SECONDS
 
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 
@@ -19,6 +20,8 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     silent_after_seconds: Annotated[float, Meta(ge=0.1, le=86400)] = 60
     build_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
     hold_back_seconds: Annotated[float, Meta(ge=0, le=86400)] = 60
+    history_days: Annotated[float, Meta(gt=0, le=100_000)] | None = None
+    lock_seconds: Annotated[float, Meta(ge=0.5, le=600)] = LOCK_SECONDS
     trusted_keys: tuple[Path, ...] = ()
 
     @property

@@ -1,169 +1,249 @@
-"""Between the fleet in memory and its rows."""
+"""The ledger's transactions.
 
-import uuid
+They go straight to the driver, with SQL made once from the tables, because a lone claim would otherwise spend more
+time in SQLAlchemy than in the allocator.
+"""
+
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
-from msgspec import DecodeError, Struct, json, structs
-from sqlalchemy import Delete, Engine, Insert, Table, UniqueConstraint, and_, bindparam, select
-from sqlalchemy.dialects.sqlite import insert
+from msgspec import Struct, json
+from sqlalchemy import PoolProxiedConnection, Table, select
+from sqlalchemy.engine.interfaces import DBAPICursor
 
-from partita.core.changes import Changes
-from partita.core.claims import Claim
-from partita.core.devices import HoldBack, NodeRecord
+from partita.core.changes import Event
 from partita.core.fleet import Fleet
-from partita.core.inventory import DeviceReport
-from partita.core.model import Bitstream, Model
 from partita.ledger.store import tables
-from partita.ledger.store.database import StoreError, translated
+from partita.ledger.store.database import READ_HEAD, Database, LockBusy, StoreError
+from partita.ledger.store.opening import schemas
+from partita.ledger.store.rows import Key, Row, read_rows
 
-T = TypeVar("T")
+# The change log covers this many changed rows. A replica that is further behind reads everything again.
+LOG_LENGTH = 200_000
+_ROWS_AT_A_TIME = 2000
 
 _encode = json.Encoder().encode
-_READ_HEAD = select(tables.head.c.revision, tables.head.c.tag)
-_WRITE_HEAD = tables.head.update()
-_WRITE_HISTORY = tables.history.insert()
 
 
 class Head(NamedTuple):
     revision: int
+    # Random for each commit.
     tag: str
+    # In the change log.
+    position: int
+    epoch: int
+    ledger: str
 
 
-class _DeviceBody(Struct, omit_defaults=True):
-    report: DeviceReport
-    held_back: HoldBack | None = None
+class Touched(Struct, omit_defaults=True):
+    """An entry of the change log: the keys of the rows by table, and the nodes whose agents must be woken."""
+
+    keys: dict[str, list[Key]] = {}
+    wanted: list[str] = []
+
+
+class Commit(NamedTuple):
+    head: Head
+    rows: dict[str, list[Row]]
+    events: Sequence[Event]
+    touched: Touched
+
+
+class News(NamedTuple):
+    """What a replica lacks. Without `rows`, the change log does not reach back to it."""
+
+    head: Head
+    rows: dict[str, list[Row]] | None
+    wanted: Collection[str] = ()
+    tags: Collection[str] = ()
+
+
+class _Statements(NamedTuple):
+    put: str
+    delete: str
+    get: str
+    page: str
 
 
 class Store:
-    """One writing connection, used by one thread at a time. `history` and `file_part` may run beside it."""
+    """One connection, used by one thread at a time. `history` and `file_part` may run beside it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._connection = engine.connect().execution_options(writes=True)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._connection: PoolProxiedConnection | None = None
+        self._sql = {name: self._statements(table) for name, table in tables.KEYED.items()}
+        self._add_history = self._insert(tables.history, [c.name for c in tables.history.c if c.name != "id"])
+        self._add_commit = "INSERT INTO commits (position, previous, tag, body) VALUES (?, ?, ?, ?)"
+        self._move_head = database.announcing("UPDATE head SET revision = ?, tag = ?, position = ?, epoch = ?")
+
+    def _insert(self, table: Table, names: Sequence[str]) -> str:
+        return f"INSERT INTO {table.name} ({', '.join(names)}) {self.database.unpacked([table.c[n] for n in names])}"
+
+    def _statements(self, table: Table) -> _Statements:
+        names = tables.keys_of(table)
+        keys = ", ".join(names)
+        listed = f"FROM {table.name} WHERE ({keys}) IN ({self.database.unpacked([table.c[n] for n in names])})"
+        return _Statements(
+            f"{self._insert(table, [*names, 'body'])} ON CONFLICT ({keys}) DO UPDATE SET body = excluded.body",
+            f"DELETE {listed}",
+            f"SELECT id, {keys}, body {listed}",
+            f"SELECT id, {keys}, body FROM {table.name} WHERE id > ? ORDER BY id LIMIT {_ROWS_AT_A_TIME}",
+        )
 
     def close(self) -> None:
-        self._connection.close()
+        """Also ends any transaction. The next call connects again."""
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.invalidate()
 
-    def begin(self) -> Head:
-        """Take the write lock."""
-        with translated("cannot lock the ledger"):
-            return Head(*self._connection.execute(_READ_HEAD).one())
+    @contextmanager
+    def _connected(self, doing: str, begins: bool = False) -> Iterator[None]:
+        try:
+            with self.database.translated(doing):
+                if self._connection is None:
+                    if not begins:
+                        raise StoreError(f"{doing}: its connection has ended, and with it the lock")
+                    self._connection = self.database.engine.raw_connection()
+                    self.database.prepare(self._connection.driver_connection)
+                    self._cursor = self._connection.cursor()
+                yield
+        except LockBusy:
+            raise
+        except BaseException:
+            self.close()
+            raise
 
-    def commit(self) -> None:
-        with translated("cannot commit to the ledger"):
-            self._connection.commit()
+    def _run(self, sql: str, *parameters: object) -> DBAPICursor:
+        self._cursor.execute(sql.replace("?", self.database.parameter), parameters)
+        return self._cursor
 
-    def rollback(self) -> None:
-        with translated("cannot roll back"):
-            self._connection.rollback()
+    def _head(self, row: Sequence[Any] | None) -> Head:
+        if row is None:
+            raise StoreError("cannot find the ledger in its database")
+        if row[-1] != schemas()[0]:
+            raise StoreError(f"cannot use the ledger, which another version has given the schema {row[-1]}")
+        return Head(*row[:-1])
+
+    def begin(self, since: Head, doubted: Touched | None) -> News | None:
+        """Take the write lock. It also settles any earlier commit, so the news has the `doubted` rows as they are."""
+        if self._connection:
+            # One that has been idle may have been cut, and nothing is decided yet.
+            try:
+                return self._begin(since, doubted)
+            except LockBusy:
+                raise
+            except StoreError:
+                pass
+        return self._begin(since, doubted)
+
+    def _begin(self, since: Head, doubted: Touched | None) -> News | None:
+        with self._connected("cannot lock the ledger", begins=True):
+            head = self._head(self.database.lock(self._cursor))
+            return None if head == since and doubted is None else self._news(since, head, doubted)
+
+    def look(self, since: Head) -> News | None:
+        """With no lock."""
+        if self._connection:
+            with suppress(StoreError):
+                return self._look(since)
+        return self._look(since)
+
+    def _look(self, since: Head) -> News | None:
+        with self._connected("cannot read the ledger", begins=True):
+            if self._head(self._run(READ_HEAD).fetchall()[0]) == since:
+                return None
+            with self._snapshot() as head:
+                return self._news(since, head, None)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Head]:
+        self._run(self.database.begin_snapshot)
+        yield self._head(self._run(READ_HEAD).fetchone())
+        self._run("COMMIT")
+
+    def _news(self, since: Head, head: Head, doubted: Touched | None) -> News:
+        query = "SELECT previous, tag, body FROM commits WHERE position > ? ORDER BY position"
+        tag, tags, entries = since.tag, set(), [doubted] if doubted else []
+        for previous, following, body in self._run(query, since.position).fetchall():
+            if previous != tag:
+                return News(head, None)
+            tags.add(tag := following)
+            entries.append(json.decode(body, type=Touched))
+        if tag != head.tag:
+            return News(head, None, tags=[head.tag])
+        keys: dict[str, dict[Key, None]] = {}
+        for entry in entries:
+            for table, its in entry.keys.items():
+                keys.setdefault(table, {}).update(dict.fromkeys(its))
+        rows = {table: self._rows(table, list(its)) for table, its in keys.items()}
+        return News(head, rows, {node for entry in entries for node in entry.wanted}, tags)
+
+    def _rows(self, table: str, keys: list[Key]) -> list[Row]:
+        found = [tuple(row[1:]) for row in sorted(self._run(self._sql[table].get, _encode(keys).decode()).fetchall())]
+        there = {row[:-1] for row in found}
+        return [(*key, None) for key in keys if key not in there] + found
 
     def load(self) -> tuple[Fleet, Head]:
-        """All of the ledger, read under the lock so that the outcome of any earlier commit is settled."""
-        with translated("cannot read the ledger"):
-            # A failed commit can leave the driver in a transaction that SQLAlchemy takes for ended.
-            self._connection.invalidate()
-            self._connection.rollback()
-            with self._connection.begin():
-                row = self._connection.execute(select(tables.head)).one_or_none()
-                if row is None:
-                    ledger, tag = str(uuid.uuid4()), str(uuid.uuid4())
-                    self._connection.execute(tables.head.insert().values(ledger=ledger, epoch=0, revision=0, tag=tag))
-                    return Fleet(ledger, 0), Head(0, tag)
-                return self._fleet(row.ledger, row.epoch), Head(row.revision, row.tag)
+        """All of the ledger, from one snapshot."""
+        with self._connected("cannot read the ledger", begins=True), self._snapshot() as head:
+            fleet = Fleet(head.ledger, head.epoch)
+            read_rows(fleet, {table: self._every_row(table) for table in self._sql})
+            fleet.take_changes()
+            return fleet, head
 
-    def _fleet(self, ledger: str, epoch: int) -> Fleet:
-        fleet = Fleet(ledger, epoch)
-        for _, model in self._bodies(tables.models, Model):
-            fleet.put_model(model)
-        for _, bitstream in self._bodies(tables.bitstreams, Bitstream):
-            fleet.put_bitstream(bitstream)
-        for name, record in self._bodies(tables.nodes, NodeRecord):
-            fleet.put_node(name, record)
-        for name in self._connection.scalars(select(tables.silent_nodes.c.name)):
-            fleet.set_live(fleet.nodes[name], False)
-        # Before the devices, so that each is filed once, with all that it holds.
-        for _, claim in self._bodies(tables.claims, Claim):
-            fleet.put_claim(claim)
-            fleet.hold(claim.every_grant())
-        for name, body in self._bodies(tables.devices, _DeviceBody):
-            device = fleet.put_device(fleet.nodes[name], body.report)
-            if body.held_back:
-                fleet.hold_back(device, body.held_back)
-        fleet.take_changes()
-        return fleet
+    def _every_row(self, table: str) -> Iterator[Row]:
+        last = -1
+        while rows := self._run(self._sql[table].page, last).fetchall():
+            last = rows[-1][0]
+            yield from (tuple(row[1:]) for row in rows)
 
-    def _bodies(self, table: Table, body_type: type[T]) -> Iterator[tuple[str, T]]:
-        """Each row's first key and its body, in the order of arrival."""
-        decode = json.Decoder(body_type).decode
-        for key, body in self._connection.execute(select(table.c[_keys(table)[0]], table.c.body).order_by(table.c.id)):
-            try:
-                yield key, decode(body)
-            except DecodeError as error:
-                raise StoreError(f"the ledger is damaged: a row of {key} in {table.name}: {error}") from error
+    def commit(self, before: Head, commit: Commit) -> None:
+        head = commit.head
+        with self._connected("cannot write to the ledger"):
+            for table, rows in commit.rows.items():
+                if gone := [row[:-1] for row in rows if row[-1] is None]:
+                    self._run(self._sql[table].delete, _encode(gone).decode())
+                if len(gone) < len(rows):
+                    self._run(self._sql[table].put, _encode([row for row in rows if row[-1] is not None]).decode())
+            if commit.events:
+                self._run(self._add_history, _encode([_line(head, event) for event in commit.events]).decode())
+            if self.database.shared:
+                self._run(self._add_commit, head.position, before.tag, head.tag, _encode(commit.touched).decode())
+                if head.position * 100 // LOG_LENGTH > before.position * 100 // LOG_LENGTH:
+                    self._run("DELETE FROM commits WHERE position < ?", head.position - LOG_LENGTH)
+            self._run(self._move_head, head.revision, head.tag, head.position, head.epoch)
+        self.end("COMMIT")
 
-    def write(self, fleet: Fleet, changes: Changes, head: Head) -> None:
-        """Into the open transaction. `head` is what the ledger will be at once that commits."""
-        devices: dict[tuple[str, ...], object] = {}
-        for name, device_id in changes.devices:
-            device = fleet.nodes[name].devices.get(device_id)
-            devices[name, device_id] = device and _DeviceBody(device.report, device.held_back)
-        names = [(claim.project, claim.name) for claim in changes.claims.values()]
-        with translated("cannot write to the ledger"):
-            self._put(tables.models, {(model.digest,): model for model in changes.models})
-            self._put(tables.bitstreams, {(name,): fleet.bitstreams.get(name) for name in sorted(changes.bitstreams)})
-            self._put(tables.nodes, {(name,): node.record for name, node in changes.nodes.items()})
-            self._put(tables.devices, devices)
-            self._put(tables.claims, {name: fleet.named.get(name) for name in names})
-            if changes.liveness:
-                self._put_liveness(changes.liveness)
-            if changes.events:
-                rows = [{**structs.asdict(event), "revision": head.revision} for event in changes.events]
-                self._connection.execute(_WRITE_HISTORY, rows)
-            self._connection.execute(_WRITE_HEAD, {"revision": head.revision, "tag": head.tag, "epoch": fleet.epoch})
+    def end(self, how: str) -> None:
+        with self._connected("cannot commit to the ledger"):
+            self._run(how)
 
     def put_part(self, checksum: str, part: int, content: bytes) -> None:
         """A crash may have left the same part already."""
-        with translated("cannot store the bitstream"), self._connection.begin():
-            row = {"checksum": checksum, "part": part, "content": content}
-            self._connection.execute(insert(tables.files).on_conflict_do_nothing(), row)
+        with self._connected("cannot store the bitstream"):
+            self._run("INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING", checksum, part, content)
 
     def keep_files(self, checksums: Collection[str]) -> None:
         """Deletes every other."""
-        column = tables.files.c.checksum
-        with translated("cannot delete a bitstream's file"), self._connection.begin():
-            for checksum in set(self._connection.scalars(select(column).distinct())).difference(checksums):
-                self._connection.execute(tables.files.delete().where(column == checksum))
+        with self._connected("cannot delete a bitstream's file"):
+            for (checksum,) in self._run("SELECT DISTINCT checksum FROM files").fetchall():
+                if checksum not in checksums:
+                    self._run("DELETE FROM files WHERE checksum = ?", checksum)
+
+    def trim_history(self, before: float, most: int) -> int:
+        """How many events went. The newest always stays, or SQLite would use its id again."""
+        with self._connected("cannot trim the history"):
+            oldest = "SELECT id FROM history ORDER BY id LIMIT ?"
+            query = f"DELETE FROM history WHERE id IN ({oldest}) AND time < ? AND id < (SELECT max(id) FROM history)"
+            return self._run(query, most, before).rowcount
 
     def file_part(self, checksum: str, part: int) -> bytes | None:
         table = tables.files
         query = select(table.c.content).where(table.c.checksum == checksum, table.c.part == part)
-        with translated("cannot read a bitstream"), self._engine.connect() as connection:
+        with self.database.translated("cannot read a bitstream"), self.database.engine.connect() as connection:
             content: bytes | None = connection.scalar(query)
         return content
-
-    def _put(self, table: Table, bodies: Mapping[tuple[str, ...], object]) -> None:
-        """None deletes the row."""
-        kept, gone = [], []
-        for key, body in bodies.items():
-            row = dict(zip(_keys(table), key, strict=True))
-            if body is None:
-                gone.append(row)
-            else:
-                kept.append(row | {"body": _encode(body).decode()})
-        if gone:
-            self._connection.execute(_delete(table), gone)
-        if kept:
-            self._connection.execute(_upsert(table), kept)
-
-    def _put_liveness(self, liveness: Mapping[str, bool]) -> None:
-        table = tables.silent_nodes
-        self._connection.execute(
-            table.delete().where(table.c.name == bindparam("name")), [{"name": n} for n in liveness]
-        )
-        if silent := [{"name": name} for name, live in liveness.items() if not live]:
-            self._connection.execute(table.insert(), silent)
 
     def history(
         self, matching: Mapping[str, str], after: int | None, limit: int, newest_first: bool
@@ -173,21 +253,11 @@ class Store:
         if after is not None:
             query = query.where(columns.id < after if newest_first else columns.id > after)
         query = query.order_by(columns.id.desc() if newest_first else columns.id).limit(limit)
-        with translated("cannot read the history"), self._engine.connect() as connection:
+        with self.database.translated("cannot read the history"), self.database.engine.connect() as connection:
             return connection.execute(query).mappings().all()
 
 
-@cache
-def _keys(table: Table) -> list[str]:
-    return next(c for c in table.constraints if isinstance(c, UniqueConstraint)).columns.keys()
-
-
-@cache
-def _upsert(table: Table) -> Insert:
-    statement = insert(table)
-    return statement.on_conflict_do_update(index_elements=_keys(table), set_={"body": statement.excluded.body})
-
-
-@cache
-def _delete(table: Table) -> Delete:
-    return table.delete().where(and_(*(table.c[key] == bindparam(key) for key in _keys(table))))
+def _line(head: Head, e: Event) -> tuple[object, ...]:
+    # PostgreSQL's text cannot hold NUL, and one user's would fail the whole batch.
+    why = e.why.replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return head.revision, e.time, e.who, e.what, why, e.project, e.claim, e.claim_id, e.node, e.device

@@ -30,6 +30,16 @@ def _text(*names: str, nullable: bool = False) -> list[Column[str]]:
     return [Column(name, Text, nullable=nullable) for name in names]
 
 
+def _named(table: str, constraint: str) -> Table:
+    return Table(table, metadata, _serial(), *_text("name", "body"), UniqueConstraint("name", name=constraint))
+
+
+def keys_of(table: Table) -> list[str]:
+    return next(c for c in table.constraints if isinstance(c, UniqueConstraint)).columns.keys()
+
+
+_PROGRAMMED = text("what = 'programmed'")
+
 # One row. The tag is random for each commit.
 head = Table(
     "head",
@@ -38,12 +48,21 @@ head = Table(
     Column("revision", BigInteger, nullable=False),
     Column("epoch", BigInteger, nullable=False),
     *_text("tag"),
+    Column("position", BigInteger, nullable=False, server_default="0"),
+)
+# The change log, from which replicas catch up. A commit moves the position on by one more than the rows it changes.
+commits = Table(
+    "commits",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    *_text("previous", "tag", "body"),
 )
 models = Table("models", metadata, _serial(), *_text("digest", "body"), UniqueConstraint("digest", name="model_digest"))
-bitstreams = Table(
-    "bitstreams", metadata, _serial(), *_text("name", "body"), UniqueConstraint("name", name="bitstream_name")
-)
-nodes = Table("nodes", metadata, _serial(), *_text("name", "body"), UniqueConstraint("name", name="node_name"))
+bitstreams = _named("bitstreams", "bitstream_name")
+nodes = _named("nodes", "node_name")
+replicas = _named("replicas", "replica_name")
+projects = _named("projects", "project_name")
+tokens = _named("tokens", "token_name")
 devices = Table(
     "devices",
     metadata,
@@ -68,7 +87,8 @@ history = Table(
     *_text("project", "claim", "claim_id", "node", "device", nullable=True),
     Index("history_of_claim", "claim", "id"),
     Index("history_of_node", "node", "id"),
-    Index("history_of_programming", "id", sqlite_where=text("what = 'programmed'")),
+    Index("history_of_programming", "id", sqlite_where=_PROGRAMMED, postgresql_where=_PROGRAMMED),
+    Index("history_of_project", "project", "id"),
 )
 # Bitstreams' bytes, in parts, so that a download need not hold a whole file.
 files = Table(
@@ -78,5 +98,5 @@ files = Table(
     Column("part", Integer, primary_key=True),
     Column("content", LargeBinary, nullable=False),
 )
-# Not ledger state: it changes with no new revision.
-silent_nodes = Table("silent_nodes", metadata, Column("name", Text, primary_key=True))
+# Those that are held in memory.
+KEYED = {table.name: table for table in (models, bitstreams, nodes, replicas, projects, tokens, devices, claims)}

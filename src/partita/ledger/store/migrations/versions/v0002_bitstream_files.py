@@ -14,4 +14,5 @@ def upgrade() -> None:
         sa.Column("part", sa.Integer, primary_key=True),
         sa.Column("content", sa.LargeBinary, nullable=False),
     )
-    op.create_index("history_of_programming", "history", ["id"], sqlite_where=sa.text("what = 'programmed'"))
+    programmed = sa.text("what = 'programmed'")
+    op.create_index("history_of_programming", "history", ["id"], sqlite_where=programmed, postgresql_where=programmed)

@@ -1,0 +1,160 @@
+"""Keeps the fleet in memory in step with the store, and wakes those who wait for what has changed."""
+
+import asyncio
+import gc
+import logging
+from collections import deque
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from partita.core.fleet import Fleet
+from partita.ledger.store.database import StoreError
+from partita.ledger.store.rows import changed_rows, read_rows
+from partita.ledger.store.store import Commit, Head, News, Store, Touched
+from partita.ledger.watch import Watch
+
+T = TypeVar("T")
+
+# More news than this is taken in with the lock given back, since that takes a while.
+_MOST_ROWS_UNDER_LOCK = 5000
+
+log = logging.getLogger(__name__)
+
+
+class Memory:
+    """One task at a time may call it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        self.fleet, self.head = store.load()
+        # Whether the fleet is what the store held at `head`.
+        self.committed = True
+        # If not: the rows that may differ, or that anything may.
+        self._doubted: Touched | None = None
+        self._spoilt = False
+        self.own_tags: deque[str] = deque(maxlen=4)
+        self._all_wanted_at = self.head.revision
+        self._wanted_at: dict[str, int] = {}
+        self.claims, self.nodes = Watch(), Watch()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._store.close()
+
+    def wanted_at(self, node: str) -> int:
+        """No later than this revision was the node's agent last given something to do."""
+        return self._wanted_at.get(node, self._all_wanted_at)
+
+    def want_again(self, node: str) -> None:
+        self._wanted_at[node] = self.head.revision
+
+    async def look(self) -> None:
+        """Catch up with no lock. Only while `committed`."""
+        if news := await self._in_thread(self._store.look, self.head):
+            await self._take(news)
+
+    async def lock(self) -> Collection[str]:
+        """Take the lock, and catch up. Returns the tags of the commits that were news."""
+        tags: set[str] = set()
+        if self._spoilt:
+            await self._reload()
+        while news := await self._in_thread(self._store.begin, self.head, self._doubted):
+            tags.update(news.tags)
+            is_much = news.rows is None or sum(map(len, news.rows.values())) > _MOST_ROWS_UNDER_LOCK
+            if not (is_much or news.head.epoch != self.head.epoch):
+                await self._take(news)
+                break
+            await self._in_thread(self._store.end, "ROLLBACK")
+            await self._take(news)
+        return tags
+
+    async def aside(self, work: Callable[[Fleet, Store], T]) -> T:
+        try:
+            result = await self._in_thread(work, self.fleet, self._store)
+        except Exception:
+            self._store.close()
+            raise
+        await self._in_thread(self._store.end, "COMMIT")
+        return result
+
+    async def commit(self, tag: str) -> None:
+        """What the fleet has noted, and the end of the transaction. Raises unless it is known to be stored."""
+        fleet, before = self.fleet, self.head
+        changes = fleet.take_changes()
+        try:
+            rows = changed_rows(fleet, changes)
+        except Exception:
+            await self.discard()
+            raise
+        if not (rows or changes):
+            self.committed = True
+            # The answers stand, even if the lock has to go with the connection.
+            with suppress(StoreError):
+                await self._in_thread(self._store.end, "ROLLBACK")
+            return
+        position = before.position + 1 + sum(map(len, rows.values()))
+        head = Head(before.revision + bool(changes), tag, position, fleet.epoch, before.ledger)
+        touched = Touched({table: [row[:-1] for row in its] for table, its in rows.items()}, sorted(changes.wanted))
+        self._doubted = touched
+        self.own_tags.append(tag)
+        try:
+            await self._in_thread(self._store.commit, before, Commit(head, rows, changes.events, touched))
+        except StoreError as error:
+            # Under the lock, because a slow COMMIT can still be going on when its connection is cut.
+            try:
+                is_stored = tag in await self.lock()
+                await self._in_thread(self._store.end, "ROLLBACK")
+            except StoreError:
+                raise error from None
+            if not is_stored:
+                raise
+            return
+        self._publish(head, changes.claims, changes.wanted)
+
+    async def discard(self) -> None:
+        """End the transaction, and read everything again."""
+        self._spoilt, self.committed = True, False
+        self._store.close()
+        await self._reload()
+
+    async def _take(self, news: News) -> None:
+        if news.rows is None:
+            log.warning("the change log does not reach back to this server, so it reads the whole ledger again")
+            await self._reload()
+            return
+        try:
+            self.fleet.set_epoch(news.head.epoch)
+            read_rows(self.fleet, news.rows)
+        except Exception:
+            self._spoilt, self.committed = True, False
+            self._store.close()
+            raise
+        self._publish(news.head, self.fleet.take_changes().claims, news.wanted)
+
+    def _publish(self, head: Head, claims: Collection[str], wanted: Collection[str]) -> None:
+        if head.epoch != self.head.epoch:
+            self.nodes.wake_all()
+        self.head, self.committed, self._doubted = head, True, None
+        self._wanted_at.update(dict.fromkeys(wanted, head.revision))
+        self.claims.wake(claims)
+        self.nodes.wake(wanted)
+
+    async def _reload(self) -> None:
+        self._spoilt, self.committed = True, False
+        self.fleet, self.head = await self._in_thread(self._store.load)
+        self._spoilt, self.committed, self._doubted = False, True, None
+        self._all_wanted_at = self.head.revision
+        self._wanted_at.clear()
+        self.claims.wake_all()
+        self.nodes.wake_all()
+        if gc.get_freeze_count():
+            # A server hides its fleet from the collector, which would then never free the old one.
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+
+    def _in_thread(self, call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)

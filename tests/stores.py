@@ -1,0 +1,62 @@
+"""The store under the tests: SQLite, or with PARTITA_TEST_POSTGRES a new database of that cluster for each test."""
+
+import os
+import sqlite3
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+CLUSTER = os.environ.get("PARTITA_TEST_POSTGRES")
+
+_made = []
+_by_folder = {}
+
+
+def sql(where, statement, *parameters):
+    """The rows of one statement, or None."""
+    if isinstance(where, Path):
+        connection = sqlite3.connect(where, isolation_level=None)
+    else:
+        connection = psycopg.connect(where, autocommit=True)
+        statement = statement.replace("?", "%s")
+    with closing(connection):
+        cursor = connection.execute(statement, parameters or ())
+        return cursor.fetchall() if cursor.description else None
+
+
+def name_of(url):
+    return url.rpartition("/")[2]
+
+
+def new_database(template="template0"):
+    url = f"{CLUSTER.rpartition('/')[0]}/test_{uuid.uuid4().hex}"
+    sql(CLUSTER, f"CREATE DATABASE {name_of(url)} TEMPLATE {template}")
+    _made.append(url)
+    return url
+
+
+def postgres_for(folder):
+    """The same for one folder, as a file in it would be. None on SQLite."""
+    if CLUSTER and folder not in _by_folder:
+        _by_folder[folder] = new_database()
+    return _by_folder.get(folder)
+
+
+def copy_of(where):
+    return where.read_bytes() if isinstance(where, Path) else new_database(name_of(where))
+
+
+def put_back(where, copy):
+    if isinstance(where, Path):
+        where.write_bytes(copy)
+    else:
+        sql(CLUSTER, f"DROP DATABASE {name_of(where)} WITH (FORCE)")
+        sql(CLUSTER, f"CREATE DATABASE {name_of(where)} TEMPLATE {name_of(copy)}")
+
+
+def drop_all():
+    _by_folder.clear()
+    while _made:
+        sql(CLUSTER, f"DROP DATABASE {name_of(_made.pop())} WITH (FORCE)")
