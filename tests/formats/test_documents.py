@@ -53,6 +53,10 @@ def test_a_field_that_takes_only_numbers_takes_any_spelling(write, content):
     assert load(write(content), Settings).timeout == 0.5
 
 
+def test_a_pair_of_escapes_is_one_character(write):
+    assert load(write('extra: {a: "\\ud83d\\ude00"}'), Settings).extra == {"a": "\U0001f600"}
+
+
 def test_json_may_have_tabs_a_byte_order_mark_and_crlf(write):
     path = write('\ufeff{\r\n\t"port":\t1,\r\n\t"extra": {"v": 12.10}\r\n}', "s.json")
     assert load(path, Settings) == Settings(port=1, extra={"v": "12.10"})
@@ -80,7 +84,7 @@ def test_own_keys_override_merged_ones(write):
         ("- 1\n", ":1: expected a mapping, not a list"),
         ("extra: &a {b: *a}\n", ":1: nested more than 64 levels deep, or an alias contains itself"),
         ("extra: " + "[" * 100 + "]" * 100, ":1: nested more than 64 levels deep"),
-        ("extra:\n" + "- " * 5000 + "x", ": nested more than 64 levels deep"),
+        ("extra:\n" + "- " * 5000 + "x", ":2: nested more than 64 levels deep"),
         ('extra: {a: "\\ud800"}', ": a \\u escape is half of a surrogate pair"),
     ],
     ids=lambda value: value[:30],

@@ -207,6 +207,10 @@ def test_a_mistake_in_inheritance_is_refused_where_it_was_written(load, entry, m
         load(with_model(entry))
 
 
+def test_a_region_may_limit_its_units(models):
+    assert models(FLEET.replace("region: pr}", "region: pr, units: 3}"))["card"].profiles["pr"].units == 3
+
+
 def test_the_nodes_of_one_entry_share_their_attributes(load):
     nodes = load(FLEET.replace("count: 2\n", "count: 5000\n")).nodes
     assert len({device.id for devices in nodes.values() for device in devices}) == 15_000

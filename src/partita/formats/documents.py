@@ -2,35 +2,57 @@
 
 import json
 import pathlib
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
 
 from partita.core.errors import Invalid, Path, dotted
 from partita.formats import yaml_tree
-from partita.formats.typed import convert
+from partita.formats.json_lines import lines_of
+from partita.formats.json_size import has_more_values
+from partita.formats.typed import convert, quoted, tidy
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_BYTES = 16 * 2**20
 
+_LONGEST_PART = 1000
+
 
 class FileError(Exception):
     """`FILE:LINE: field.path: problem`, without the parts that do not apply."""
 
     def __init__(self, file: pathlib.Path, problem: str, line: int | None = None, field: Path = ()) -> None:
-        parts = (f"{file}:{line}" if line else str(file), dotted(field), problem)
+        steps = tuple(step if isinstance(step, int) else tidy(step) for step in field)
+        parts = (f"{file}:{line}" if line else str(file), _shortened(dotted(steps)), _shortened(problem))
         super().__init__(" ".join(": ".join(filter(None, parts)).splitlines()))
         self.file = file
         self.problem = problem
         self.line = line
         self.field = field
+
+
+def _shortened(text: str) -> str:
+    """Libraries repeat the input in their messages, however long it is."""
+    return text if len(text) <= _LONGEST_PART else f"{text[:200]}...{text[-200:]}"
+
+
+class _Parsed(NamedTuple):
+    data: object
+    line_of: Callable[[Path], int]
+
+
+class _Duplicate(NamedTuple):
+    """Stands for a JSON object that has this key twice."""
+
+    key: str
 
 
 def load(path: pathlib.Path, type: type[T]) -> T:
@@ -39,15 +61,11 @@ def load(path: pathlib.Path, type: type[T]) -> T:
 
 def read(path: pathlib.Path, type: type[T], build: Callable[[T], R]) -> R:
     """What `build` makes of the file's content. An `Invalid` that it raises is given its line."""
-    text = read_text(path, MAX_BYTES)
-    data, root = _parse(path, text)
+    data, line_of = _parse(path, read_text(path, MAX_BYTES))
     try:
         return build(_convert({} if data is None else data, type))
     except Invalid as error:
-        with suppress(YAMLError, RecursionError):
-            # JSON is YAML but for its tabs, which can only be white space.
-            root = root or yaml_tree.compose(text.replace("\t", " "))
-        raise FileError(path, error.problem, yaml_tree.line_of(root, error.path) if root else 1, error.path) from None
+        raise FileError(path, error.problem, line_of(error.path), error.path) from None
 
 
 def read_text(path: pathlib.Path, most: int) -> str:
@@ -64,11 +82,12 @@ def read_text(path: pathlib.Path, most: int) -> str:
         raise FileError(path, "this is not UTF-8 text; save the file as UTF-8", line) from None
 
 
-def _parse(path: pathlib.Path, text: str) -> tuple[object, Node | None]:
+def _parse(path: pathlib.Path, text: str) -> _Parsed:
     try:
-        data, root = _parse_json(path, text) or _parse_yaml(text)
+        parsed = _parse_json(path, text) or _parse_yaml(text)
+        _check_size(path, parsed.data)
         # An escape such as \ud800 gives text that could be neither stored nor sent.
-        msgspec.json.encode(data)
+        msgspec.json.encode(parsed.data)
     except yaml_tree.TreeError as error:
         raise FileError(path, error.problem, error.line, error.path) from None
     except MarkedYAMLError as error:
@@ -83,18 +102,42 @@ def _parse(path: pathlib.Path, text: str) -> tuple[object, Node | None]:
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         # ruamel lets these out for an escape past U+10FFFF and for a version that it does not know.
         raise FileError(path, f"not valid YAML: {error}") from None
-    return data, root
+    return parsed
 
 
-def _parse_yaml(text: str) -> tuple[object, Node | None]:
-    root = yaml_tree.compose(text)
-    return yaml_tree.plain(root, MAX_BYTES) if root else None, root
+def _check_size(path: pathlib.Path, data: object) -> None:
+    """Level by level, so that what aliases stand for is counted before it is written out."""
+    level, values = [data], 1
+    for _ in range(yaml_tree.MAX_DEPTH + 1):
+        inside = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]
+        values += sum(map(len, inside))
+        if values > yaml_tree.MAX_VALUES:
+            raise FileError(path, f"with its aliases written out, {yaml_tree.TOO_MANY}")
+        level = list(chain.from_iterable(inside))
+    if level:
+        raise FileError(path, yaml_tree.TOO_DEEP)
 
 
-def _parse_json(path: pathlib.Path, text: str) -> tuple[object, Node | None] | None:
+def _parse_yaml(text: str) -> _Parsed:
+    if root := yaml_tree.compose(text):
+        return _Parsed(yaml_tree.plain(root, MAX_BYTES), partial(yaml_tree.line_of, root))
+    return _Parsed(None, lambda _: 1)
+
+
+def _parse_json(path: pathlib.Path, text: str) -> _Parsed | None:
     """None if the text is not JSON. Much faster than reading it as YAML."""
+    if text.lstrip().startswith(("{", "[")) and has_more_values(text.encode(), yaml_tree.MAX_VALUES):
+        raise FileError(path, yaml_tree.TOO_MANY)
+    duplicates: list[_Duplicate] = []
+
+    def unique(pairs: list[tuple[str, object]]) -> object:
+        if len(mapping := dict(pairs)) == len(pairs):
+            return mapping
+        duplicates.append(_Duplicate(next(key for key, n in Counter(key for key, _ in pairs).items() if n > 1)))
+        return duplicates[-1]
+
     try:
-        data = json.loads(text, object_pairs_hook=_unique, parse_int=yaml_tree.number, parse_float=_json_float)
+        data = json.loads(text, object_pairs_hook=unique, parse_int=yaml_tree.number, parse_float=_json_float)
     except json.JSONDecodeError as error:
         if path.suffix.lower() == ".json" and text.strip():
             problem = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
@@ -102,17 +145,20 @@ def _parse_json(path: pathlib.Path, text: str) -> tuple[object, Node | None] | N
                 problem = f"not valid JSON: remove the comma before {text[error.pos]!r}"
             raise FileError(path, problem, error.lineno) from None
         return None
-    except KeyError:
-        # A duplicate key, whose line only the YAML reader can tell.
-        return _parse_yaml(text.replace("\t", " "))
-    return data, None
+    if duplicates:
+        _check_size(path, data)
+        field = next(_duplicates(data, ()))
+        first, second = islice(lines_of(text, field), 2)
+        raise FileError(path, f"duplicate key {quoted(str(field[-1]))}, first on line {first}", second, field)
+    return _Parsed(data, lambda field: next(lines_of(text, field)))
 
 
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        raise KeyError
-    return mapping
+def _duplicates(data: object, path: Path) -> Iterator[Path]:
+    if isinstance(data, _Duplicate):
+        yield (*path, data.key)
+    elif isinstance(data, dict | list):
+        for step, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _duplicates(value, (*path, step))
 
 
 def _json_float(text: str) -> float | str:

@@ -11,11 +11,16 @@ from partita.core.errors import Invalid, Path, suggest
 from partita.core.inventory import NATIVE, Health, Programming
 from partita.core.model import MAX_INSTANCES, MAX_SLOTS, Bitstream, Instances, Slot, Use
 from partita.core.names import Name, Text, Word
-from partita.formats.typed import quoted
+from partita.formats.typed import quoted, tidy
 
 MAX_NODES = 1_000_000
 MAX_NODE_DEVICES = 1024
 MAX_DEVICES = 2_000_000
+MAX_LOADED = 10_000_000
+# Attributes that groups give to device entries.
+MAX_GROUPED = 10_000_000
+# Of all the models as JSON, with nothing left to inherit or expand.
+MAX_MODEL_BYTES = 16 * 2**20
 
 Words = Word | Annotated[list[Word], Meta(max_length=256)]
 Starts = Slot | Text | Annotated[list[Slot | Text], Meta(max_length=MAX_SLOTS)]
@@ -32,6 +37,7 @@ class ProfileEntry(Struct, forbid_unknown_fields=True):
     max: Instances | UnsetType | None = UNSET
     consumes: Amounts | UnsetType | None = UNSET
     region: Word | UnsetType | None = UNSET
+    units: Instances | UnsetType | None = UNSET
     uses: Use | list[Use] | UnsetType | None = field(default=UNSET, name="for")
     attribute_groups: Words | None = None
     attributes: Overrides | UnsetType | None = UNSET
@@ -100,10 +106,12 @@ def expand_starts(starts: Starts, path: Path) -> list[int]:
                 raise Invalid(f"{quoted(part)} is not a slot, a range such as 0-6 or a step such as 0-6/2", where)
             first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
             if last < first or not step:
-                raise Invalid(f"the range {part} must run upwards, in steps of 1 or more", where)
+                raise Invalid(f"the range {tidy(part)} must run upwards, in steps of 1 or more", where)
             if last >= MAX_SLOTS:
                 raise Invalid(f"{last} is past the last slot that a model can have, which is {MAX_SLOTS - 1}", where)
             slots.extend(range(first, last + 1, step))
+            if len(slots) > MAX_SLOTS:
+                raise Invalid("a start is listed twice", where)
     return sorted(slots)
 
 

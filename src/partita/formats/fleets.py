@@ -4,7 +4,7 @@ import hashlib
 import pathlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -19,6 +19,8 @@ from partita.formats.documents import read
 from partita.formats.fleet_spec import FleetSpec
 from partita.formats.fleet_syntax import (
     MAX_DEVICES,
+    MAX_GROUPED,
+    MAX_LOADED,
     MAX_NODE_DEVICES,
     MAX_NODES,
     DeviceEntry,
@@ -32,6 +34,7 @@ from partita.formats.inheritance import resolve_models
 from partita.formats.typed import convert, quoted
 
 _MAX_ID = 256
+_MAX_ATTRIBUTES = get_args(Attributes)[1].max_length
 
 
 def load_fleet(path: pathlib.Path) -> FleetSpec:
@@ -42,7 +45,7 @@ def _build(file: FleetFile) -> FleetSpec:
     if file == FleetFile():
         raise Invalid("the file is empty; a fleet file has `nodes`, and may have `models` and `bitstreams`")
     entries = file.nodes or []
-    _check_size(entries)
+    _check_size(entries, file.attribute_groups or {})
     catalog = _Catalog(file)
     # Every entry is checked before any is expanded, so a mistake in a large fleet is reported at once.
     devices = [catalog.devices(entry, ("nodes", index)) for index, entry in enumerate(entries)]
@@ -58,16 +61,21 @@ def _build(file: FleetFile) -> FleetSpec:
     return FleetSpec(catalog.by_digest, catalog.bitstreams, nodes)
 
 
-def _check_size(entries: list[NodeEntry]) -> None:
-    nodes = devices = 0
+def _check_size(entries: list[NodeEntry], groups: dict[str, Attributes]) -> None:
+    nodes = devices = loaded = grouped = 0
     for index, entry in enumerate(entries):
         on_each = sum(device.count for device in entry.devices or ())
         nodes += entry.count
         devices += entry.count * on_each
+        for device in entry.devices or ():
+            loaded += entry.count * device.count * len(device.loaded or ())
+            grouped += sum(len(groups.get(group, ())) for group, _ in each(device.attribute_groups, ()))
         for total, most, what, field in (
             (on_each, MAX_NODE_DEVICES, "devices on a node", "devices"),
             (nodes, MAX_NODES, "nodes", "count"),
             (devices, MAX_DEVICES, "devices in the fleet", "count"),
+            (loaded, MAX_LOADED, "loaded regions in the fleet", "count"),
+            (grouped, MAX_GROUPED, "attributes that device entries take from groups", "devices"),
         ):
             if total > most:
                 raise Invalid(f"this makes {total:,} {what}, and the limit is {most:,}", ("nodes", index, field))
@@ -98,14 +106,14 @@ class _Catalog:
         self.models = {**builtin_models(), **own}
         self.by_digest = {model.digest: model for model in own.values()}
         self.bitstreams: dict[str, Bitstream] = {}
-        regions = sorted({p.region for model in self.models.values() for p in model.profiles.values() if p.region})
+        regions = {p.region for model in self.models.values() for p in model.profiles.values() if p.region}
         for index, bitstream in enumerate(file.bitstreams or ()):
             if bitstream.name in self.bitstreams:
                 raise Invalid(f"duplicate bitstream {bitstream.name!r}", ("bitstreams", index, "name"))
             if bitstream.file:
                 raise Invalid("a bitstream gets a file only by an upload", ("bitstreams", index, "file"))
             if bitstream.region not in regions:
-                error = unknown("region type", bitstream.region, regions, ("bitstreams", index, "region"))
+                error = unknown("region type", bitstream.region, sorted(regions), ("bitstreams", index, "region"))
                 raise Invalid(f"{error.problem} No model has a profile with this `region`.", error.path)
             self.bitstreams[bitstream.name] = bitstream
 
@@ -158,7 +166,9 @@ class _Catalog:
             if group not in self.groups:
                 raise unknown("attribute group", group, self.groups, where)
             grouped |= self.groups[group]
-        return convert(grouped | own, Attributes, (*path, "attribute_groups")) if grouped else own
+        merged = grouped | own if grouped else own
+        # Each value has been checked where it is written.
+        return convert(merged, Attributes, (*path, "attribute_groups")) if len(merged) > _MAX_ATTRIBUTES else merged
 
     def _loaded(
         self, entries: list[LoadedEntry], model: Model, layouts: tuple[str, ...] | None, list_path: Path

@@ -12,7 +12,16 @@ from msgspec import UNSET
 
 from partita.core.errors import Invalid, Path, dotted
 from partita.core.model import Model, check_model
-from partita.formats.fleet_syntax import FleetFile, ModelEntry, ProfileEntry, amount, each, expand_starts, unknown
+from partita.formats.fleet_syntax import (
+    MAX_MODEL_BYTES,
+    FleetFile,
+    ModelEntry,
+    ProfileEntry,
+    amount,
+    each,
+    expand_starts,
+    unknown,
+)
 from partita.formats.typed import convert
 
 MAX_EXTENDS = 64
@@ -44,11 +53,18 @@ def resolve_models(file: FleetFile, builtin: Mapping[str, Model]) -> dict[str, M
 
 class _Resolver:
     def __init__(self, file: FleetFile, builtin: Mapping[str, Model]) -> None:
-        self.groups = file.attribute_groups or {}
+        self.groups: dict[str, _Fields] = {
+            group: {
+                ("attributes", key): _Written(value, ("attribute_groups", group, key)) for key, value in one.items()
+            }
+            for group, one in (file.attribute_groups or {}).items()
+        }
+        self.size = 0
         self.builtin = builtin
         self.entries: dict[str, tuple[ModelEntry, Path]] = {}
         self.drafts: dict[str, _Draft] = {}
         self.models: dict[str, Model] = {}
+        self.depths: dict[str, int] = {}
         for index, entry in enumerate(file.models or ()):
             path = ("models", index)
             if entry.name in builtin:
@@ -71,6 +87,7 @@ class _Resolver:
         elif entry.extends in self.entries:
             _check_chain((*heirs, name), entry.extends, extends)
             parent = self.draft(entry.extends, (*heirs, name))
+            self.depths[name] = _checked_depth(self.depths.get(entry.extends, 0) + 1, extends)
         else:
             raise unknown("model", entry.extends, [*self.entries, *self.builtin], extends)
         own = {"kind": entry.kind, "slots": entry.slots, "counters": entry.counters}
@@ -82,6 +99,7 @@ class _Resolver:
     def _profiles(self, model: ModelEntry, inherited: dict[str, _Fields], model_path: Path) -> dict[str, _Fields]:
         entries = model.profiles or {}
         done: dict[str, _Fields] = {}
+        depths: dict[str, int] = {}
 
         def resolve(name: str, entry: ProfileEntry, heirs: tuple[str, ...]) -> _Fields:
             if name in done:
@@ -93,6 +111,7 @@ class _Resolver:
             elif (sibling := entries.get(parent)) is not None:
                 _check_chain((*heirs, name), parent, (*path, "extends"))
                 base = resolve(parent, sibling, (*heirs, name))
+                depths[name] = _checked_depth(depths.get(parent, 0) + 1, (*path, "extends"))
             elif parent in inherited:
                 base = inherited[parent]
             else:
@@ -101,7 +120,8 @@ class _Resolver:
             return done[name]
 
         # Inherited profiles that are written again take their place in this model's order.
-        profiles = {} if model.profiles is None else {n: p for n, p in inherited.items() if n not in entries}
+        kept = {} if model.profiles is None else inherited
+        profiles = {name: self._weighed(fields, model_path) for name, fields in kept.items() if name not in entries}
         for name, entry in entries.items():
             if entry is not None:
                 profiles[name] = resolve(name, entry, ())
@@ -117,8 +137,7 @@ class _Resolver:
         for group, where in each(entry.attribute_groups, (*path, "attribute_groups")):
             if group not in self.groups:
                 raise unknown("attribute group", group, self.groups, where)
-            for name, value in self.groups[group].items():
-                fields["attributes", name] = _Written(value, ("attribute_groups", group, name))
+            fields |= self.groups[group]
         for field, value in own.items():
             if value is not None and field not in _MAPS:
                 fields[field,] = _Written(value, (*path, field))
@@ -129,11 +148,20 @@ class _Resolver:
                     fields[field, name] = _Written(item if field == "attributes" else amount(item, where), where)
                 elif fields.pop((field, name), None) is None:
                     raise Invalid("has no value, and nothing of this name is inherited for a null to remove", where)
+        return self._weighed(fields, path)
+
+    def _weighed(self, fields: _Fields, path: Path) -> _Fields:
+        """Models times profiles times attributes would let a small file fill the memory."""
+        self.size += len(msgspec.json.encode(_nest(fields)))
+        if self.size > MAX_MODEL_BYTES:
+            problem = f"written out in full, the models up to here pass the limit of {MAX_MODEL_BYTES >> 20} MiB"
+            raise Invalid(problem, path)
         return fields
 
 
 def _own_fields(entry: ProfileEntry, path: Path) -> dict[str, Any]:
-    own: dict[str, Any] = {field: getattr(entry, field) for field in ("layout", "size", "max", "consumes", "region")}
+    plain = ("layout", "size", "max", "consumes", "region", "units")
+    own: dict[str, Any] = {field: getattr(entry, field) for field in plain}
     starts, uses = entry.starts, entry.uses
     own["starts"] = starts if starts is None or starts is UNSET else tuple(expand_starts(starts, (*path, "starts")))
     own["for"] = tuple(sorted(set(uses))) if isinstance(uses, list) else (uses,) if isinstance(uses, str) else uses
@@ -143,8 +171,13 @@ def _own_fields(entry: ProfileEntry, path: Path) -> dict[str, Any]:
 def _check_chain(chain: Sequence[str], parent: str, path: Path) -> None:
     if parent in chain:
         raise Invalid(f"a cycle of `extends`: {' -> '.join([*chain[chain.index(parent) :], parent])}", path)
-    if len(chain) > MAX_EXTENDS:
+    _checked_depth(len(chain), path)
+
+
+def _checked_depth(depth: int, path: Path) -> int:
+    if depth > MAX_EXTENDS:
         raise Invalid(f"`extends` goes more than {MAX_EXTENDS} levels deep", path)
+    return depth
 
 
 def _draft_of(model: Model, at: Path) -> _Draft:

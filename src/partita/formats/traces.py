@@ -8,14 +8,17 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
+from sys import intern
 from typing import Literal, NamedTuple
 
 from partita.core.errors import Invalid, suggest
 from partita.formats.documents import FileError, read_text
 from partita.formats.fleet_syntax import unknown
-from partita.formats.typed import quoted
+from partita.formats.typed import quoted, tidy
 
 MAX_BYTES = 256 * 2**20
+MAX_LINES = 10_000_000
+MAX_LINE = 2**17
 COLUMNS = ("time", "action", "claim", "profile")
 
 _HEADER_WITHIN = 50
@@ -54,7 +57,7 @@ class _Header(NamedTuple):
 
 def load_trace(path: pathlib.Path, profiles: Collection[str] | None = None) -> list[Event]:
     """The events in time order; those of one time keep the file's order."""
-    rows = list(_rows(path, read_text(path, MAX_BYTES)))
+    rows = list(_rows(path, read_text(path, MAX_BYTES).encode()))
     mark = _decimal_mark([row.time for row in rows])
     known = None if profiles is None else dict.fromkeys(profiles)
     events = []
@@ -67,10 +70,20 @@ def load_trace(path: pathlib.Path, profiles: Collection[str] | None = None) -> l
     return list(_paired(path, events))
 
 
-def _rows(path: pathlib.Path, text: str) -> Iterator[_Row]:
-    header = _find_header(path, text)
+def _lines(path: pathlib.Path, content: bytes) -> Iterator[str]:
+    # A StringIO would take four bytes for each character.
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(content), "utf-8"), 1):
+        if len(line) > MAX_LINE and len(line.rstrip("\n")) > MAX_LINE:
+            raise FileError(path, f"this line is longer than the limit of {MAX_LINE:,} characters", number)
+        yield line
+
+
+def _rows(path: pathlib.Path, content: bytes) -> Iterator[_Row]:
+    if max(map(content.count, b"\r\n")) > MAX_LINES:
+        raise FileError(path, f"the file has more than the limit of {MAX_LINES:,} lines")
+    header = _find_header(path, _lines(path, content))
     places = [header.names.index(column) for column in COLUMNS]
-    lines = islice(io.StringIO(text, newline=None), header.line, None)
+    lines = islice(_lines(path, content), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     line = header.line + 1
     try:
@@ -81,7 +94,7 @@ def _rows(path: pathlib.Path, text: str) -> Iterator[_Row]:
             is_header = (time.lower(), action.lower()) == COLUMNS[:2]
             is_comment = cells and cells[0].startswith("#") and action.lower() not in _ACTIONS
             if (time or action or claim or profile) and not is_header and not is_comment:
-                yield _Row(time, action, claim, profile, line)
+                yield _Row(time, intern(action), claim, intern(profile), line)
             line = header.line + reader.line_num + 1
     except csv.Error as error:
         raise FileError(path, f"not valid CSV: {error}; is a quote left open?", line) from None
@@ -94,10 +107,10 @@ def _swallows_rows(cells: list[str], header: _Header) -> bool:
     return any(place < len(parts) and parts[place].strip().lower() in _ACTIONS for parts in further)
 
 
-def _find_header(path: pathlib.Path, text: str) -> _Header:
+def _find_header(path: pathlib.Path, lines: Iterator[str]) -> _Header:
     """The first line with the most of the columns, under whichever delimiter gives that."""
     candidates = []
-    for line, content in enumerate(islice(io.StringIO(text, newline=None), _HEADER_WITHIN), 1):
+    for line, content in enumerate(islice(lines, _HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 cells = next(csv.reader([content], delimiter=delimiter, skipinitialspace=True), [])
@@ -107,8 +120,8 @@ def _find_header(path: pathlib.Path, text: str) -> _Header:
         raise FileError(path, f"no header found; a trace starts with the line {','.join(COLUMNS)}", 1)
     for column in COLUMNS:
         if column not in header.names:
-            others = [name for name in header.names if name not in COLUMNS and suggest(name, [column])]
-            hint = f"Should {quoted(others[0])} be {column!r}?" if others else f"A trace has {', '.join(COLUMNS)}."
+            other = next((name for name in header.names if name not in COLUMNS and suggest(name, [column])), None)
+            hint = f"Should {quoted(other)} be {column!r}?" if other else f"A trace has {', '.join(COLUMNS)}."
             raise FileError(path, f"this column is missing. {hint}", header.line, (column,))
         if header.names.count(column) > 1:
             raise FileError(path, "there are two columns of this name", header.line, (column,))
@@ -178,7 +191,8 @@ def _paired(path: pathlib.Path, events: list[Event]) -> Iterator[Event]:
             problem = f"there is no live claim {quoted(event.claim)} to release.{_why_not_live(events, index, live)}"
             raise FileError(path, problem, event.line, ("claim",))
         elif event.profile and event.profile.lower() != held.profile.lower():
-            problem = f"{quoted(event.claim)} was claimed as {held.profile} on line {held.line}, not as {event.profile}"
+            was, now = tidy(held.profile), tidy(event.profile)
+            problem = f"{quoted(event.claim)} was claimed as {was} on line {held.line}, not as {now}"
             raise FileError(path, problem, event.line, ("profile",))
         else:
             yield event._replace(profile=held.profile)

@@ -3,7 +3,6 @@
 msgspec alone decides what is valid. Only after it has refused something is the cause worked out here.
 """
 
-import bisect
 import operator
 import types
 from collections.abc import Mapping, Sequence
@@ -14,8 +13,12 @@ from msgspec import Meta, Struct, UnsetType
 
 from partita.core.errors import Invalid, Path, suggest
 from partita.core.names import Name, NodeName, Word
+from partita.formats.json_size import has_more_values
 
 T = TypeVar("T")
+
+# msgspec builds a whole list before it looks at its length.
+MAX_BODY_VALUES = 500_000
 
 # With the hook, 1e999 is read as infinity and so is refused at its field.
 _UNTYPED = msgspec.json.Decoder(float_hook=float)
@@ -44,6 +47,8 @@ def convert(data: object, type: type[T], path: Path = ()) -> T:
 
 
 def decode_json(body: bytes, type: type[T]) -> T:
+    if has_more_values(body, MAX_BODY_VALUES):
+        raise Invalid(f"the JSON has more than the limit of {MAX_BODY_VALUES:,} values")
     try:
         try:
             return msgspec.json.decode(body, type=type)
@@ -61,6 +66,12 @@ def decode_json(body: bytes, type: type[T]) -> T:
 def quoted(text: str) -> str:
     """Text from the input, fit for a one-line message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def tidy(key: object) -> str:
+    """A name or key from the input: itself, unless that would break or flood the message."""
+    text = str(key)
+    return text if 0 < len(text) <= 256 and text.isprintable() else quoted(text)
 
 
 class _Option(NamedTuple):
@@ -135,9 +146,9 @@ def _explain_value(data: Any, option: _Option, path: Path) -> Invalid | None:
         keys, values = list(data), list(data.values())
         if bad := _first_bad(keys, args[0]):
             problem = _explain(keys[bad[0]], args[0], (), bad[1]).problem
-            return Invalid(f"bad key: {problem}", (*path, _step(keys[bad[0]])))
+            return Invalid(f"bad key: {problem}", (*path, tidy(keys[bad[0]])))
         if bad := _first_bad(values, args[1]):
-            return _explain(values[bad[0]], args[1], (*path, _step(keys[bad[0]])), bad[1])
+            return _explain(values[bad[0]], args[1], (*path, tidy(keys[bad[0]])), bad[1])
     is_uniform = option.shape is list and args and (origin is not tuple or args[-1] is Ellipsis)
     if is_uniform and (bad := _first_bad(data, args[0])):
         return _explain(data[bad[0]], args[0], (*path, bad[0]), bad[1])
@@ -145,11 +156,14 @@ def _explain_value(data: Any, option: _Option, path: Path) -> Invalid | None:
 
 
 def _first_bad(items: Sequence[Any], annotation: Any) -> tuple[int, msgspec.ValidationError] | None:
-    # By bisection, so that one bad item in a huge body costs a few passes in C and none in Python.
+    # By halves, so that one bad item in a huge body costs one pass in C and none in Python.
     many = types.GenericAlias(list, annotation)
-    index = bisect.bisect_left(range(len(items)), True, key=lambda last: bool(_refusal(items[: last + 1], many)))
-    error = _refusal(items[index], annotation) if index < len(items) else None
-    return (index, error) if error else None
+    low, high = 0, len(items)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if _refusal(items[low:middle], many) else (middle, high)
+    error = _refusal(items[low], annotation) if items else None
+    return (low, error) if error else None
 
 
 def _explain_struct(data: dict[Any, Any], struct: type[Struct], path: Path) -> Invalid | None:
@@ -160,8 +174,8 @@ def _explain_struct(data: dict[Any, Any], struct: type[Struct], path: Path) -> I
             if error := _refusal(value, fields[key].type):
                 return _explain(value, fields[key].type, (*path, key), error)
         elif config.forbid_unknown_fields and key != config.tag_field:
-            hint = suggest(_step(key), fields) or (f" The fields are {', '.join(fields)}." if fields else "")
-            return Invalid(f"unknown field {quoted(str(key))}.{hint}", (*path, _step(key)))
+            hint = suggest(tidy(key), fields) or (f" The fields are {', '.join(fields)}." if fields else "")
+            return Invalid(f"unknown field {quoted(str(key))}.{hint}", (*path, tidy(key)))
     for key, field in fields.items():
         if field.required and key not in data:
             return Invalid("this field is required", (*path, key))
@@ -202,12 +216,6 @@ def _spell(data: object) -> str:
     if data is None or isinstance(data, bool):
         return msgspec.json.encode(data).decode()
     return str(data)[:60] if isinstance(data, int | float) else _NOUNS.get(type(data), type(data).__name__)
-
-
-def _step(key: object) -> str:
-    """A key as part of a path: itself, unless that would break or flood the message."""
-    text = str(key)
-    return text if text.isprintable() and 0 < len(text) <= 256 else quoted(text)
 
 
 def _either(words: list[str]) -> str:

@@ -2,16 +2,20 @@
 
 import re
 import warnings
+from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import ReusedAnchorWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from partita.core.errors import Path
-from partita.formats.typed import quoted
+from partita.formats.typed import quoted, tidy
 
 MAX_DEPTH = 64
+MAX_VALUES = 2_000_000
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+TOO_MANY = f"the file has more than the limit of {MAX_VALUES:,} values"
 
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,19}|[1-9][0-9]{0,2}(?:_[0-9]{3}){1,6})")
@@ -26,9 +30,34 @@ class TreeError(Exception):
         self.path = path
 
 
+class _Composer(Composer):
+    """Stops at the limits, since a node takes a kilobyte."""
+
+    values = levels = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_key = isinstance(parent, MappingNode) and index is None
+        self.values += not is_key
+        if self.values > MAX_VALUES or self.levels > MAX_DEPTH:
+            raise TreeError(TOO_DEEP if self.levels > MAX_DEPTH else TOO_MANY, parent)
+        self.levels += 1
+        node = super().compose_node(parent, index)
+        self.levels -= 1
+        return node
+
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        node = super().compose_scalar_node(anchor)
+        if not node.value.isascii():
+            # As in JSON, two escapes may make one character. ruamel leaves them apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return node
+
+
 def compose(text: str) -> Node | None:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _Composer
     with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
-        root: Node | None = YAML(typ="safe", pure=True).compose(text)
+        root: Node | None = yaml.compose(text)
     return root
 
 
@@ -54,7 +83,7 @@ class _Builder:
         if id(node) in self.anchored:
             return self.anchored[id(node)]
         if len(path) > MAX_DEPTH:
-            raise TreeError(f"{TOO_DEEP}, or an alias contains itself" if node.anchor else TOO_DEEP, node)
+            raise TreeError(f"{TOO_DEEP}, or an alias contains itself", node)
         built: tuple[object, int]
         if isinstance(node, MappingNode) and node.tag == _TAG + "map":
             built = self._mapping(node, path)
@@ -121,12 +150,14 @@ def line_of(root: Node, path: Path) -> int:
 
 
 def _entry(node: Node, key: str) -> tuple[Node, Node] | None:
-    if not isinstance(node, MappingNode):
-        return None
-    merged: list[Node] = []
-    for key_node, value in node.value:
-        if key_node.tag == _TAG + "merge":
-            merged = value.value if isinstance(value, SequenceNode) else [value]
-        elif key in (key_node.value, quoted(key_node.value)):
-            return key_node, value
-    return next(filter(None, (_entry(source, key) for source in merged)), None)
+    """In the mapping or, depth first, in those that it merges."""
+    waiting, seen = [node], set()
+    while waiting:
+        if isinstance(source := waiting.pop(), MappingNode) and id(source) not in seen:
+            seen.add(id(source))
+            for key_node, value in source.value:
+                if key_node.tag == _TAG + "merge":
+                    waiting += reversed(value.value) if isinstance(value, SequenceNode) else [value]
+                elif key in (key_node.value, tidy(key_node.value)):
+                    return key_node, value
+    return None
