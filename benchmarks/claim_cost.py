@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from partita.core.attributes import Attributes
+from partita.core.claims import Claim
 from partita.core.errors import NoCapacity
 from partita.core.inventory import DeviceReport
 from partita.core.offline import OfflineFleet
@@ -47,7 +49,9 @@ def fleet_of(nodes: int, nearly_full: bool) -> OfflineFleet:
     """Nearly full: random claims until every profile is refused, and then one in ten of them released."""
     offline = OfflineFleet([A100], [], {})
     for n in range(nodes):
-        attributes = ({"numa": i // 4, "rack": f"r{n % RACKS}", "uuid": f"GPU-{n}-{i}"} for i in range(8))
+        attributes: Iterator[Attributes] = (
+            {"numa": i // 4, "rack": f"r{n % RACKS}", "uuid": f"GPU-{n}-{i}"} for i in range(8)
+        )
         offline.report(
             f"node-{n}", [DeviceReport(f"{i}", f"gpu-{i}", A100.digest, a) for i, a in enumerate(attributes)]
         )
@@ -65,7 +69,7 @@ def fleet_of(nodes: int, nearly_full: bool) -> OfflineFleet:
 
 @contextmanager
 def in_the_allocator(offline: OfflineFleet) -> Iterator[Timed]:
-    made = []
+    made: list[Claim] = []
 
     def timed(body: Body) -> tuple[float, bool]:
         spec, before = convert(body, ClaimSpec), len(made)

@@ -2,6 +2,8 @@
 
 import hashlib
 import uuid
+from collections.abc import Callable
+from typing import NoReturn
 
 from msgspec import json
 
@@ -30,7 +32,7 @@ class LightAgent:
         machine, boot, journal = (str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{n}.{self.node}")) for n in range(3))
         join = Join(machine, boot, journal, self._run, self._session, self._seen)
         await self.ask(link, request("POST", f"/v1/nodes/{self.node}/join", join))
-        await self.ask(link, self.report())
+        await self.ask(link, self.report(self.statuses()))
 
     def report(self, statuses: tuple[GrantStatus, ...] = ()) -> bytes:
         self._sequence += 1
@@ -44,6 +46,14 @@ class LightAgent:
         if wanted.grants is not None and not (self._seen and self._seen.is_after(wanted.epoch, wanted.number)):
             self._seen, self.grants = Seen(wanted.ledger, wanted.epoch, wanted.number), wanted.grants
         return wanted
+
+    async def serve(self, link: Link, woken: Callable[["LightAgent"], object] = lambda _: None) -> NoReturn:
+        """Polls, and confirms each build and removal."""
+        while True:
+            wanted = await self.ask(link, self.poll())
+            woken(self)
+            while (statuses := self.statuses()) or wanted.report:
+                wanted = await self.ask(link, self.report(statuses))
 
     def statuses(self) -> tuple[GrantStatus, ...]:
         """All that is wanted of it, done at once."""

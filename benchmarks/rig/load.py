@@ -143,6 +143,24 @@ async def flood(links: Sequence[Link], messages: Iterable[bytes], status: int = 
     return Run([reply.expect(status) for reply in replies], seconds)
 
 
+@asynccontextmanager
+async def watching(server: Server) -> AsyncIterator[list[float]]:
+    """How long `GET /healthz` takes meanwhile, which shows what stalls the server."""
+    seconds: list[float] = []
+    over = False
+
+    async def watch(link: Link) -> None:
+        while not over:
+            seconds.append((await link.ask(HEALTHZ)).seconds)
+            await asyncio.sleep(0.005)
+
+    async with connected(server) as (link,), asyncio.TaskGroup() as tasks:
+        tasks.create_task(watch(link))
+        await asyncio.sleep(0)
+        yield seconds
+        over = True
+
+
 async def paced(links: Sequence[Link], messages: Iterable[bytes], rate: float, status: int = 200) -> Run:
     """An open loop: a latency counts from when its request was due, so a stall shows in all that it holds up."""
     left, began = enumerate(messages), time.perf_counter()
