@@ -44,7 +44,7 @@ def compare_with_a_new_index(seed, steps):
         if world.chance(0.3):
             world.release()
         world.disturb()
-    assert {view for device in index.devices.values() for view in device.views} <= {
+    assert {view for device in index.devices.values() for view in device.views if view.shelves} <= {
         index.everything,
         *index._views.values(),
     }

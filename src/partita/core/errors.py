@@ -12,6 +12,10 @@ class Rejected(Exception):
 
     code = "rejected"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A search in another process sends it back, and the default would call `__init__` with the message."""
+        return Exception.__new__, (type(self), *self.args), {**vars(self), "args": self.args}
+
 
 class Invalid(Rejected):
     """Bad input. `path` leads to the field, so that a file reader can add the line."""

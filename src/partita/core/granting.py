@@ -1,6 +1,9 @@
 """From a claim's spec to its grants. Nothing here changes the fleet, so a dry run is the real decision."""
 
 from collections.abc import Callable, Sequence
+from math import inf
+
+from msgspec.structs import replace
 
 from partita.core.allocator.refusal import explain
 from partita.core.allocator.search import STEP_BUDGET, Placed, charge_for_views, check_kinds, place
@@ -10,16 +13,20 @@ from partita.core.devices import Node
 from partita.core.errors import NoCapacity
 from partita.core.fleet import Fleet
 from partita.core.model import Use
-from partita.core.requests import ClaimSpec, check_spec
+from partita.core.requests import ClaimSpec, Request, check_spec
 
 _MOST_NAMED = 5
+# Some tens of milliseconds.
+BRIEF_STEPS = 4000
+
+Decide = Callable[[Fleet, ClaimSpec], list[Placed]]
 
 
 def decide(fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
     """Raises Invalid, NoCapacity or TooComplex."""
     check_spec(spec)
     nodes = scope(fleet, spec)
-    budget = Budget(STEP_BUDGET)
+    budget = Budget(STEP_BUDGET, fleet.index.pace)
     if nodes is None:
         charge_for_views(fleet.index, spec, budget)
     check_kinds(fleet.index, spec, nodes)
@@ -29,6 +36,23 @@ def decide(fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
         reasons = [fleet.no_such_node(name) for name in unknown[:_MOST_NAMED]]
         raise NoCapacity(reasons if nodes == [] else reasons + explain(fleet.index, spec, nodes))
     return placed
+
+
+def decide_briefly(fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
+    """As `decide` does, or else raises Lengthy."""
+    fleet.index.pace.left = BRIEF_STEPS
+    try:
+        return decide(fleet, spec)
+    finally:
+        fleet.index.pace.left = inf
+
+
+def only_raw(fleet: Fleet, spec: ClaimSpec) -> Request | None:
+    """A request that nothing in the fleet could serve but a region or a whole FPGA."""
+    check_spec(spec)
+    without, need = replace(spec, raw=False), fleet.index.need
+    lacking = (request for request in spec.requests if not need(request, without).filters)
+    return next((request for request in lacking if need(request, replace(spec, raw=True)).filters), None)
 
 
 def scope(fleet: Fleet, spec: ClaimSpec) -> list[Node] | None:

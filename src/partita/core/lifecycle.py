@@ -1,29 +1,35 @@
 """The commands that move a claim through its life. Each checks all that it can before it changes anything."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from msgspec import json
+from msgspec.structs import replace
 
 from partita.core.allocator.search import Placed, place
+from partita.core.allocator.sweep import Budget
 from partita.core.changes import Context, Event
 from partita.core.claims import Claim, Grant, State, check_transition
 from partita.core.devices import HoldBack
 from partita.core.errors import NameTaken, NotFound, TooComplex
 from partita.core.fleet import Fleet
-from partita.core.granting import decide, grants_for, scope
+from partita.core.granting import Decide, decide, grants_for, scope
 from partita.core.requests import ClaimSpec
 
 _MOST_LISTED = 8
+# That search is part of a report, and holds the lock.
+_STEPS_TO_PLACE_AGAIN = 40_000
 
 
-def make_claim(fleet: Fleet, context: Context, project: str, spec: ClaimSpec) -> tuple[Claim, bool]:
+def make_claim(
+    fleet: Fleet, context: Context, project: str, spec: ClaimSpec, decide: Decide = decide
+) -> tuple[Claim, bool]:
     """The claim, and whether it is new."""
     if spec.name is not None and (known := fleet.named.get((project, spec.name))):
         if known.state == "releasing":
             raise NameTaken(f"The claim {spec.name} is still releasing. Its name is free once it is gone.")
-        # As JSON, because Python takes `true` for 1.
-        if json.encode(known.spec, order="deterministic") != json.encode(spec, order="deterministic"):
+        # As JSON, because Python takes `true` for 1. The server sets `raw`, by rights that may have changed since.
+        again = replace(spec, raw=known.spec.raw)
+        if json.encode(known.spec, order="deterministic") != json.encode(again, order="deterministic"):
             raise NameTaken(f"The project {project} has a different claim named {spec.name}.")
         return known, False
 
@@ -124,24 +130,25 @@ def place_again(fleet: Fleet, context: Context, claim: Claim, failed: Sequence[G
         _move(fleet, context, claim, "reserved", "a build failed while it was lost")
     kept = [grant for grant in claim.grants if grant not in failed and not _fault(fleet, grant)]
     placed: list[Placed] | None = None
+    tried = f"gave up after {claim.attempts} attempts"
     if claim.attempts < most_attempts:
-        with suppress(TooComplex):
+        tried, budget = "no other place has room", Budget(_STEPS_TO_PLACE_AGAIN)
+        try:
             if kept:
                 beside = [(device, grant) for grant in kept if (device := fleet.device_of(grant))]
                 if all(grant.model == device.model.digest for device, grant in beside):
-                    placed = place(fleet.index, claim.spec, [fleet.nodes[kept[0].node]], beside)
+                    placed = place(fleet.index, claim.spec, [fleet.nodes[kept[0].node]], beside, budget)
             if placed is None:
                 kept = []
-                placed = place(fleet.index, claim.spec, scope(fleet, claim.spec))
+                placed = place(fleet.index, claim.spec, scope(fleet, claim.spec), budget=budget)
+        except TooComplex:
+            tried = "the search for another place was too long, so make the claim again"
 
     kept = kept if placed else []
     abandoned = [grant for grant in claim.grants if grant not in kept]
     _start_releasing(fleet, abandoned)
     claim.abandoned += abandoned
     if placed is None:
-        tried = (
-            f"gave up after {claim.attempts} attempts" if claim.attempts >= most_attempts else "no other place has room"
-        )
         claim.cause = f"{cause}; {tried}" if most_attempts else cause
         _move(fleet, context, claim, "failed", claim.cause)
         claim.grants = []

@@ -119,6 +119,14 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
             for name, profile in self.profiles.items()
         }
 
+    @cached_property
+    def positions(self) -> int:
+        return sum(len(profile.starts) for profile in self.profiles.values())
+
+    def is_raw(self, profile: str) -> bool:
+        """Whether its holder could program it: a region, or a whole FPGA."""
+        return self.profiles[profile].region is not None or (self.kind == "fpga" and self.sizes[profile][0] == 1)
+
     def partition(self, profile: str, start: int | None) -> Partition | None:
         return self.partitions.get(profile, {}).get(start)
 
@@ -162,7 +170,7 @@ class Bitstream(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 def check_model(model: Model, path: Path = ()) -> None:
     """Refuse a model that contradicts itself. Types and ranges are checked when it is decoded."""
     check_attributes(model.attributes, (*path, "attributes"))
-    if (n := sum(len(profile.starts) for profile in model.profiles.values())) > MAX_POSITIONS:
+    if (n := model.positions) > MAX_POSITIONS:
         raise Invalid(f"the profiles have {n:,} starts in all, and the limit is {MAX_POSITIONS:,}", (*path, "profiles"))
     for name, profile in model.profiles.items():
         _check_profile(model, profile, (*path, "profiles", name))

@@ -45,6 +45,8 @@ class ClaimSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     policy: Policy = "pack"
     use: Use | None = field(default=None, name="for")
     labels: Labels = {}
+    # If not, it is never given a region or a whole FPGA to program for itself.
+    raw: bool = True
 
 
 def check_spec(spec: ClaimSpec) -> None:

@@ -57,7 +57,7 @@ def _handler(service: Service, route: Route) -> HTTPRouteHandler:
             text = request.scope["query_string"]
             query = convert(_parameters(text, fields) if text else {}, route.query)
             body = await request.body() if route.body else None
-            if body is not None and route.body not in (None, bytes):
+            if body is not None and route.body not in (None, bytes) and not route.undecoded:
                 body = decode_json(body, route.body)
             reply = await route.handler(Call(service, who, request.path_params.get("name", ""), query, body))
         except Exception as error:

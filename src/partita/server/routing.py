@@ -60,6 +60,8 @@ class Route:
     # The statuses of its errors, beside those that any route can give.
     errors: tuple[int, ...]
     public: bool
+    # The handler is given the body's bytes, and decodes them itself.
+    undecoded: bool
 
 
 def route(
@@ -71,6 +73,7 @@ def route(
     body: type[Any] | None = None,
     errors: tuple[int, ...] = (),
     public: bool = False,
+    undecoded: bool = False,
 ) -> Callable[[Handler], Route]:
     """The handler's docstring describes the route in the OpenAPI document."""
-    return lambda handler: Route(method, path, handler, query, body, replies, errors, public)
+    return lambda handler: Route(method, path, handler, query, body, replies, errors, public, undecoded)

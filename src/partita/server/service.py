@@ -9,6 +9,7 @@ from partita.ledger.files import Files
 from partita.ledger.ledger import Ledger
 from partita.server.auth import Tokens
 from partita.server.nodes import Nodes
+from partita.server.searches import Searches
 from partita.server.settings import ServerSettings
 from partita.server.upkeep import keep_up
 
@@ -17,6 +18,7 @@ class Service:
     def __init__(self, ledger: Ledger, settings: ServerSettings, tokens: Tokens) -> None:
         self.ledger = ledger
         self.settings = settings
+        self.searches = Searches(ledger)
         self.files = Files(ledger)
         self.tokens = tokens
         self.trusted = TrustedKeys(settings.trusted_keys)

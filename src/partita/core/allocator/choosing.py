@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from partita.core.allocator.need import Need, Profiles, Size, size_of
+from partita.core.allocator.pace import Pace
 from partita.core.allocator.scoring import Demand, Loss, loss
 from partita.core.allocator.state import FUNCTION, PROFILE, State
 from partita.core.allocator.stock import Choice, LoadedShelf, Shelf, Stock
@@ -49,7 +50,8 @@ class _Build(NamedTuple):
 
 
 class Chooser:
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
         self.demand = Demand()
         self._builds: dict[tuple[State, str, str | None, str], list[_Build]] = {}
 
@@ -104,6 +106,7 @@ class Chooser:
                 units = bitstream.functions[function]
             builds = []
             for partition in [] if state.setup.fixed else state.fitting(profile):
+                self._pace.spend(state.model.positions / 4)
                 after = state.plus(partition)
                 waste = state.rooms[name] - units - after.rooms.get(name, 0)
                 builds.append(_Build(waste, loss(state, partition, after, scarce), partition, bitstream))

@@ -1,21 +1,22 @@
 """Finds devices by state and by attribute, at a cost that does not follow the size of the fleet."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from msgspec import json
 
 from partita.core.allocator.choosing import Chooser
 from partita.core.allocator.need import Need
+from partita.core.allocator.pace import Pace, Unindexed
 from partita.core.allocator.rooms import Rooms
 from partita.core.allocator.state import Setup
 from partita.core.allocator.stock import ClosedShelf, LoadedShelf, Shelf, stock_of
 from partita.core.allocator.views import EVERY_DEVICE, Filter, L, View
-from partita.core.attributes import Bounds, members, required
+from partita.core.attributes import members, required
 from partita.core.bitstreams import Bitstreams
 from partita.core.devices import Closed, Device, Node
-from partita.core.model import Model, Use
-from partita.core.requests import Request
+from partita.core.model import Model
+from partita.core.requests import ClaimSpec, Request
 
 _MOST_NEEDS = 1024
 _MOST_VIEWS = 1024
@@ -26,9 +27,10 @@ class Index:
     def __init__(self, bitstreams: Bitstreams) -> None:
         self.bitstreams = bitstreams
         self.devices: dict[int, Device] = {}
-        self.everything = View(EVERY_DEVICE)
+        self.everything = View(EVERY_DEVICE, [])
         self.rooms = Rooms()
-        self.chooser = Chooser()
+        self.pace = Pace()
+        self.chooser = Chooser(self.pace)
         # The models that some device has, and every attribute key that a device has had.
         self.models: dict[str, Model] = {}
         self.device_keys: set[str] = set()
@@ -39,6 +41,7 @@ class Index:
         # These two are built for the filters and keys that claims really use, and kept current from then on.
         self._views: dict[bytes, View] = {}
         self._by_value: dict[str, dict[Hashable, set[int]]] = {}
+        self._unvalued: dict[str, list[int]] = {}
 
     def add(self, device: Device, closed: Closed | None) -> None:
         self.devices[device.ordinal] = device
@@ -58,8 +61,8 @@ class Index:
         self._shelve(device, ())
         device.views, device.stock = (), None
         for key, by_value in self._by_value.items():
-            for value in set(members(device.attribute(key))):
-                by_value[value].remove(device.ordinal)
+            for value in by_value.keys() & members(device.attribute(key)):
+                by_value[value].discard(device.ordinal)
                 if not by_value[value]:
                     del by_value[value]
         del self.devices[device.ordinal]
@@ -101,13 +104,13 @@ class Index:
             for ordinal in ordinals
         ]
 
-    def need(self, request: Request, use: Use | None) -> Need:
-        key = json.encode((request.profile, request.function, request.where, use))
+    def need(self, request: Request, spec: ClaimSpec) -> Need:
+        key = json.encode((request.profile, request.function, request.where, spec.use, spec.raw))
         need = self._needs.get(key)
         if need is None:
             if len(self._needs) >= _MOST_NEEDS:
                 self._needs.clear()
-            need = Need(request, use, self.models.values(), self.bitstreams.values(), self.device_keys)
+            need = Need(request, spec.use, spec.raw, self.models.values(), self.bitstreams.values(), self.device_keys)
             self._needs[key] = need
         return need
 
@@ -119,49 +122,54 @@ class Index:
         return keys
 
     def has_view(self, filter: Filter) -> bool:
-        return not filter.tests or filter.key in self._views
+        return not filter.tests or (filter.key in self._views and not self._views[filter.key].unseen)
 
     def view(self, filter: Filter) -> View:
         if not filter.tests:
             return self.everything
         view = self._views.pop(filter.key, None)
         if view is None:
-            devices = self.candidates(filter)
-            # The index by value answers plain equality exactly.
-            if any(isinstance(test, Bounds) for test in filter.tests.values()):
-                devices = [device for device in devices if filter.passes(device)]
-            view = View(filter, devices)
-            self._make_room(view.size)
+            view = View(filter, sorted(self.candidates(filter), reverse=True))
+            self._make_room(len(view.unseen))
         self._views[filter.key] = view
+        for device in self._go_through(view.unseen) if view.unseen else ():
+            if filter.passes(device):
+                view.take(device)
         return view
+
+    def _go_through(self, unseen: list[int]) -> Iterator[Device]:
+        """It can be stopped, and the fleet can change before it goes on: `add` and `remove` keep the rest true."""
+        while unseen:
+            self.pace.spend(1, Unindexed)
+            if device := self.devices.get(unseen.pop()):
+                yield device
 
     def _make_room(self, size: int) -> None:
         """Drop the views that were used longest ago."""
-        size += sum(view.size for view in self._views.values())
-        while len(self._views) >= _MOST_VIEWS or size > _MOST_VIEWS_OF_A_DEVICE * len(self.devices):
+        size += sum(view.size + len(view.unseen) for view in self._views.values())
+        while self._views and (len(self._views) >= _MOST_VIEWS or size > _MOST_VIEWS_OF_A_DEVICE * len(self.devices)):
             oldest = self._views.pop(next(iter(self._views)))
-            size -= oldest.size
-            for ordinal in {ordinal for ordinals in oldest.shelves.values() for ordinal in ordinals}:
-                device = self.devices[ordinal]
-                device.views = tuple(view for view in device.views if view is not oldest)
+            size -= oldest.size + len(oldest.unseen)
+            oldest.drop()
 
-    def candidates(self, filter: Filter) -> Collection[Device]:
-        """Includes every device that passes."""
+    def candidates(self, filter: Filter) -> Collection[int]:
+        """Includes the ordinal of every device that passes."""
         narrowest: set[int] | None = None
         for key, test in filter.tests.items():
             if (values := required(test)) is not None:
                 by_value = self._values_of(key)
                 ordinals = set[int]().union(*(by_value.get(value, ()) for value in values))
                 narrowest = ordinals if narrowest is None else narrowest & ordinals
-        return self.devices.values() if narrowest is None else [self.devices[n] for n in sorted(narrowest)]
+        return self.devices.keys() if narrowest is None else narrowest
 
     def _values_of(self, key: str) -> dict[Hashable, set[int]]:
         if key not in self._by_value:
-            by_value = self._by_value[key] = {}
-            for ordinal, device in self.devices.items():
-                for value in members(device.attribute(key)):
-                    by_value.setdefault(value, set()).add(ordinal)
-        return self._by_value[key]
+            self._by_value[key], self._unvalued[key] = {}, list(self.devices)
+        by_value = self._by_value[key]
+        for device in self._go_through(self._unvalued[key]):
+            for value in members(device.attribute(key)):
+                by_value.setdefault(value, set()).add(device.ordinal)
+        return by_value
 
     def tally(
         self, filter: Filter, nodes: Sequence[Node] | None, label: Callable[..., L], *arguments: Hashable

@@ -27,6 +27,7 @@ class Need:
         self,
         request: Request,
         use: Use | None,
+        raw: bool,
         models: Iterable[Model],
         bitstreams: Iterable[Bitstream],
         device_keys: Collection[str],
@@ -46,7 +47,7 @@ class Need:
         self._device_keys = device_keys
         self._known = {EVERY_DEVICE.key: EVERY_DEVICE}
         for model in models:
-            self._consider(model, use)
+            self._consider(model, use, raw)
         self._summarise()
 
     def _summarise(self) -> None:
@@ -74,7 +75,7 @@ class Need:
         need._summarise()
         return need
 
-    def _consider(self, model: Model, use: Use | None) -> None:
+    def _consider(self, model: Model, use: Use | None, raw: bool) -> None:
         request = self.request
         names = [name for name in model.profiles if request.profile in (None, name)]
         why = f"has no profile {request.profile}"
@@ -84,6 +85,9 @@ class Need:
         if names and use is not None:
             names = [name for name in names if use in model.profiles[name].uses]
             why = f"cannot give that to a {'VM' if use == 'vm' else 'host'}"
+        if names and not raw and self.function is None:
+            names = [name for name in names if not model.is_raw(name)]
+            why = "is an FPGA, of which this claim may have only functions"
         for key, test in request.where.items():
             if not names:
                 break

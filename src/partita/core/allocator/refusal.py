@@ -31,11 +31,11 @@ def explain(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> list
         return ["No device has been reported" + (" yet." if nodes is None else " on the nodes that the claim names.")]
     wanted: Counter[Need] = Counter()
     for request in spec.requests:
-        wanted[index.need(request, spec.use)] += request.count
+        wanted[index.need(request, spec)] += request.count
 
     reasons: list[str] = []
     # The refusal stands, however little can be said of it in these steps.
-    budget = Budget(STEP_BUDGET / 2)
+    budget = Budget(STEP_BUDGET / 2, index.pace)
     with suppress(TooComplex):
         for need, count in wanted.items():
             if len(reasons) < _ENOUGH_REASONS:
@@ -182,8 +182,9 @@ def _most_on_a_node(index: Index, name: str, nodes: Sequence[Node] | None) -> in
 def _together(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> str:
     constraints = {"same": spec.same, "distinct": spec.distinct}
     named = " and ".join(f"`{word}: [{', '.join(keys)}]`" for word, keys in constraints.items() if keys)
+    budget = Budget(STEP_BUDGET / 10, index.pace)
     try:
-        if named and (fits := place(index, replace(spec, same=(), distinct=()), nodes, (), Budget(STEP_BUDGET / 10))):
+        if named and (fits := place(index, replace(spec, same=(), distinct=()), nodes, (), budget)):
             return f"There is room on node {fits[0].device.node.name}, but no node has it in a way that meets {named}."
         condition = ""
     except TooComplex:

@@ -41,7 +41,7 @@ def place(
     budget: Budget | None = None,
 ) -> list[Placed] | None:
     """Where the claim's grants would go, on these nodes or on any, beside those that it keeps."""
-    needs = [index.need(request, spec.use) for request in spec.requests]
+    needs = [index.need(request, spec) for request in spec.requests]
     units: dict[Need, list[int]] = {}
     for i, (need, request) in enumerate(zip(needs, spec.requests, strict=True)):
         if missing := request.count - sum(grant.request == i for _, grant in kept):
@@ -57,7 +57,7 @@ def place(
 
 def charge_for_views(index: Index, spec: ClaimSpec, budget: Budget) -> None:
     """Each different `where` may need a pass over the fleet. It counts whether or not that has been made."""
-    filters = {f.key: f for request in spec.requests for f in index.need(request, spec.use).branches if f.tests}
+    filters = {f.key: f for request in spec.requests for f in index.need(request, spec).branches if f.tests}
     for filter in islice(filters.values(), _FREE_VIEWS, None):
         budget.spend(len(index.candidates(filter)))
 
@@ -65,7 +65,7 @@ def charge_for_views(index: Index, spec: ClaimSpec, budget: Budget) -> None:
 def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> None:
     """Refuse a request that devices of several kinds would pass, whether or not they have room."""
     for i, request in enumerate(spec.requests):
-        need = index.need(request, spec.use)
+        need = index.need(request, spec)
         if request.function is not None or len(need.kinds) < 2:
             continue
         kinds = {

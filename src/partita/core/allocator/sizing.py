@@ -19,7 +19,7 @@ _SHARE_OF_STEPS = 0.2
 
 def smallest_fit(wanted: Wanted, floors: Mapping[Need, Size], search: Search, budget: Budget) -> list[Pick] | None:
     """`floors` has the smallest size with room for each open need. No grant could shrink unless another grew."""
-    spare = Budget(budget.limit * _SHARE_OF_STEPS)
+    spare = Budget(budget.limit * _SHARE_OF_STEPS, budget.pace)
 
     def attempt(ceilings: _Ceilings, steps: Budget) -> list[Pick] | None:
         narrowed = [(n.between(floors[n], size) if size else n, n, count) for (n, size), count in ceilings.items()]

@@ -113,6 +113,18 @@ class Stock(NamedTuple):
         )
         return min((n for n in range(model.limits[partition.profile]) if n not in busy), key=lambda n: n in idle)
 
+    def allows(self, choice: Choice) -> bool:
+        """For a choice that was made from an earlier stock of the same model."""
+        setup, place, image = self.state.setup, (choice.partition, choice.instance), choice.bitstream
+        if choice.partition.profile not in setup.allowed:
+            return False
+        for region in self.busy:
+            if region[:2] == place:
+                return bool(image) and region.bitstream == image and (choice.function, choice.unit) not in region.taken
+        is_loaded = any(region[:3] == (*place, image) for region in self.idle)
+        can_build = not (setup.fixed or (image and image.is_offline))
+        return (is_loaded or can_build) and self.state.conflict(choice.partition) is None
+
     def after(self, choice: Choice) -> "Stock":
         partition, instance = choice.partition, choice.instance
         if self.state.model.profiles[partition.profile].region is None and not self.idle:

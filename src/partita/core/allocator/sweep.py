@@ -7,6 +7,7 @@ and not with the ways to arrange it.
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from partita.core.allocator.pace import Pace
 from partita.core.errors import TooComplex
 from partita.core.model import Bitstream, Partition
 from partita.core.occupancy import Occupancy
@@ -16,20 +17,23 @@ Marks = frozenset[Hashable]  # values that `distinct` allows only once
 
 
 class Budget:
-    """Counts search steps, so that one claim cannot hold the ledger for long."""
+    """Counts search steps, so that no search goes on for ever."""
 
-    def __init__(self, steps: float) -> None:
+    def __init__(self, steps: float, pace: Pace | None = None) -> None:
         self.limit = steps
+        self.pace = pace or Pace()
         self.spent = 0
 
     def spend(self, steps: int, needs: int = 0) -> None:
         """A step that handles a number for each of many needs counts as several."""
-        self.spent += steps * (1 + needs // 8)
+        steps *= 1 + needs // 8
+        self.spent += steps
         if self.spent > self.limit:
             raise TooComplex(
                 "The search for this claim was stopped before it found room or ruled it out. "
                 "Name fewer `nodes`, use fewer different requests, or split the claim."
             )
+        self.pace.spend(steps)
 
 
 class Filling(NamedTuple):

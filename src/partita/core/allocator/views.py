@@ -67,22 +67,31 @@ S = TypeVar("S", bound=_Summary)
 class View:
     """Shelves hold device ordinals, lowest first, so that equal choices fill one node before the next."""
 
-    __slots__ = ("_rankings", "_tallies", "filter", "shelves", "size")
+    __slots__ = ("_rankings", "_tallies", "filter", "is_dropped", "shelves", "size", "unseen")
 
-    def __init__(self, filter: Filter, devices: Iterable[Device] = ()) -> None:
+    def __init__(self, filter: Filter, unseen: list[int]) -> None:
         self.filter = filter
         self._rankings: dict[Hashable, _Ranking] = {}
         self._tallies: dict[Hashable, _Tally] = {}
         self.size = 0
-        shelved: dict[Shelf, list[int]] = {}
-        for device in devices:
-            self.size += 1
-            device.views += (self,)
-            for shelf in device.shelves:
-                shelved.setdefault(shelf, []).append(device.ordinal)
-        self.shelves = {shelf: SortedList(ordinals) for shelf, ordinals in shelved.items()}
+        self.shelves: dict[Shelf, SortedList[int]] = {}
+        # The devices that it has yet to look at. It is of no use until there are none.
+        self.unseen = unseen
+        self.is_dropped = False
+
+    def take(self, device: Device) -> None:
+        if self not in device.views:
+            device.views = (*[view for view in device.views if not view.is_dropped], self)
+            self.move(device.ordinal, (), device.shelves)
+
+    def drop(self) -> None:
+        """Its devices still name it, since telling them all would take as long as building it did."""
+        self.is_dropped = True
+        self.shelves, self.unseen, self._rankings, self._tallies = {}, [], {}, {}
 
     def move(self, ordinal: int, old: tuple[Shelf, ...], new: tuple[Shelf, ...]) -> None:
+        if self.is_dropped:
+            return
         self.size += bool(new) - bool(old)
         for shelf in old:
             if shelf not in new:

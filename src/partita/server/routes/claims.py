@@ -1,6 +1,6 @@
 """Making, reading and releasing claims."""
 
-import time
+import asyncio
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
@@ -13,7 +13,7 @@ from partita.core.changes import Context
 from partita.core.claims import Claim, State
 from partita.core.errors import NoCapacity, NotFound
 from partita.core.fleet import Fleet
-from partita.core.granting import decide, grants_for
+from partita.core.granting import Decide, grants_for
 from partita.core.names import Name, NodeName, Text
 from partita.core.requests import ClaimSpec
 from partita.formats.typed import convert
@@ -45,14 +45,17 @@ class ClaimsQuery(Paged, frozen=True):
 
 
 async def wait_while(ledger: Ledger, claim_id: str, states: tuple[State, ...], seconds: float) -> replies.Claim | None:
-    """The claim once it has left the states or the time is up, or None if it is gone."""
-    deadline = time.monotonic() + min(seconds, LONGEST_WAIT)
+    """The claim once it has left the states or the time is up, or None if it is gone. Call it after a read."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + min(seconds, LONGEST_WAIT)
     while True:
-        fleet = await ledger.read()
+        fleet = await ledger.recent()
         claim = fleet.claims.get(claim_id)
-        left = deadline - time.monotonic()
+        left = deadline - loop.time()
         if claim is None or claim.state not in states or left <= 0 or ledger.claims.closed:
             return None if claim is None else views.claim(fleet, claim)
+        # Not held while it waits, since a reload replaces them.
+        del fleet, claim
         await ledger.claims.wait(claim_id, left)
 
 
@@ -79,23 +82,28 @@ async def create_claim(call: Call[ClaimQuery, ClaimSpec]) -> Reply:
     body again give 200 and the same claim.
     """
 
-    def command(fleet: Fleet, context: Context) -> tuple[replies.Claim, bool]:
-        claim, is_new = lifecycle.make_claim(fleet, context, call.query.project, call.body)
+    def command(decide: Decide, fleet: Fleet, context: Context) -> tuple[replies.Claim, bool]:
+        claim, is_new = lifecycle.make_claim(fleet, context, call.query.project, call.body, decide)
         return views.claim(fleet, claim), is_new
 
-    claim, is_new = await call.service.ledger.write(call.who, command)
-    return 201 if is_new else 200, await once_ready(call.service.ledger, claim, call.query.wait)
+    ledger, searches = call.service.ledger, call.service.searches
+    claim, is_new = await searches.run(call.body, lambda decide: ledger.write(call.who, partial(command, decide)))
+    return 201 if is_new else 200, await once_ready(ledger, claim, call.query.wait)
 
 
 @route("POST", "/v1/explain", {200: replies.Explanation}, body=ClaimSpec, errors=(422,))
 async def explain_claim(call: Call[Query, ClaimSpec]) -> Reply:
     """A dry run: where this claim would go now, or why it would be refused. Nothing is held."""
-    fleet = await call.service.ledger.read()
-    try:
-        grants = grants_for(decide(fleet, call.body), "", call.body.use, lambda: "")
-    except NoCapacity as refusal:
-        return 200, replies.Explanation(False, None, [], refusal.reasons)
-    return 200, replies.Explanation(True, grants[0].node, [views.grant(fleet, grant) for grant in grants], [])
+
+    async def attempt(decide: Decide) -> replies.Explanation:
+        fleet = await call.service.ledger.read()
+        try:
+            grants = grants_for(decide(fleet, call.body), "", call.body.use, lambda: "")
+        except NoCapacity as refusal:
+            return replies.Explanation(False, None, [], refusal.reasons)
+        return replies.Explanation(True, grants[0].node, [views.grant(fleet, grant) for grant in grants], [])
+
+    return 200, await call.service.searches.run(call.body, attempt)
 
 
 @route("GET", "/v1/claims/{name}", {200: replies.Claim}, query=ClaimQuery, errors=(404,))

@@ -1,0 +1,137 @@
+"""Hard claims, which must not stall the others.
+
+A claim gets a few milliseconds in its batch. If that is not enough, it is searched for in a forked process, which sees
+the fleet as it was at no cost in copying. The place that it finds is checked again under the lock.
+"""
+
+import asyncio
+import gc
+import os
+import pickle
+import signal
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn, TypeVar
+
+from partita.core.allocator.pace import Lengthy, Unindexed
+from partita.core.allocator.search import Placed
+from partita.core.errors import Overloaded, Rejected, TooComplex
+from partita.core.fleet import Fleet
+from partita.core.granting import Decide, decide, decide_briefly
+from partita.core.plans import Planned, carry_out, plan_of
+from partita.core.requests import ClaimSpec
+from partita.ledger.ledger import Ledger
+
+T = TypeVar("T")
+
+MOST_WAITING = 256
+_AT_A_TIME = 2
+_TRIES = 5
+_LONGEST_SECONDS = 60
+# Enough to build a dozen indexes of a fleet, in tries that each get through a few thousand devices.
+_DEVICES_FOR_A_TRY = 200
+
+
+class Searches:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._turns = asyncio.Semaphore(_AT_A_TIME)
+        self._waiting = 0
+
+    async def run(self, spec: ClaimSpec, attempt: Callable[[Decide], Awaitable[T]]) -> T:
+        """`attempt` makes or explains the claim, and decides with the function that it is given."""
+        try:
+            return await attempt(decide_briefly)
+        except Lengthy as error:
+            needs_index = isinstance(error, Unindexed)
+        if self._waiting >= MOST_WAITING:
+            raise Overloaded(f"{MOST_WAITING} claims that need a long search are waiting already. Try again soon.")
+        self._waiting += 1
+        try:
+            async with self._turns:
+                if needs_index and await self._index(spec):
+                    with suppress(Lengthy):
+                        return await attempt(decide_briefly)
+                for _ in range(_TRIES):
+                    outcome = await _in_a_child(await self._ledger.read(), spec)
+                    with suppress(Lengthy):
+                        return await attempt(partial(_as_found, outcome))
+        finally:
+            self._waiting -= 1
+        raise Overloaded("Each place that was found for this claim was taken before the search ended. Try again.")
+
+    async def _index(self, spec: ClaimSpec) -> bool:
+        """Here and not in a child, so that later claims have it. False if the claim is lengthy even so."""
+        for _ in range(10 + len(self._ledger.peek().index.devices) // _DEVICES_FOR_A_TRY):
+            await asyncio.sleep(0.005)
+            try:
+                decide_briefly(await self._ledger.recent(), spec)
+            except Unindexed:
+                continue
+            except Rejected as error:
+                return not isinstance(error, Lengthy)
+            return True
+        return False
+
+
+def _as_found(outcome: list[Planned] | Exception, fleet: Fleet, _: ClaimSpec) -> list[Placed]:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return carry_out(fleet, outcome)
+
+
+async def _in_a_child(fleet: Fleet, spec: ClaimSpec) -> list[Planned] | Rejected:
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        try:
+            if (child := os.fork()) == 0:
+                _search(fleet, spec, writing)
+        except OSError as error:
+            raise Overloaded(f"The server cannot start a long search now: {error.strerror}.") from None
+        finally:
+            os.close(writing)
+        try:
+            reader = asyncio.StreamReader()
+            connect = asyncio.get_running_loop().connect_read_pipe
+            transport, _ = await connect(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+            try:
+                content = await reader.read()
+            finally:
+                transport.close()
+        finally:
+            os.kill(child, signal.SIGKILL)
+            _, status = await asyncio.to_thread(os.waitpid, child, 0)
+    if not content:
+        if os.waitstatus_to_exitcode(status) == -signal.SIGALRM:
+            return TooComplex(f"The search for this claim was stopped after {_LONGEST_SECONDS} s.")
+        raise Overloaded("The search for this claim was ended from outside, perhaps for lack of memory.")
+    outcome: list[Planned] | Rejected | str = pickle.loads(content)
+    if isinstance(outcome, str):
+        raise RuntimeError(f"a search failed:\n{outcome}")
+    return outcome
+
+
+def _search(fleet: Fleet, spec: ClaimSpec, pipe: int) -> NoReturn:
+    """It touches nothing but its copy of the fleet, since the parent's threads and their locks did not come along."""
+    try:
+        gc.disable()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_LONGEST_SECONDS)
+        # Or it would keep the port, the clients' connections and the ledger's lock after the server has ended.
+        os.dup2(pipe, 0)
+        os.closerange(1, 2**31 - 1)
+        os.nice(10)
+        outcome: object
+        try:
+            outcome = plan_of(decide(fleet, spec))
+        except Rejected as error:
+            outcome = error
+        except Exception:
+            outcome = traceback.format_exc()
+        with os.fdopen(0, "wb") as file:
+            pickle.dump(outcome, file)
+    finally:
+        os._exit(0)
