@@ -4,6 +4,7 @@ Both are filled through reports, killed and started again. Then they take turns,
 for a device is the difference between the two servers, divided by the difference in devices.
 """
 
+import random
 import time
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -48,7 +49,9 @@ def on_half_of_each_node(_: Site) -> Iterator[bytes]:
 def on_one_gpu(site: Site) -> Iterator[bytes]:
     """Each has a `where` that the server has not seen before."""
     used = {reply.json()["node"] for reply in site.granted}
-    serials = (device.serial for node in site.nodes if node not in used for device in fleet.gpus(node))
+    chance = random.Random(0)
+    idle = (node for node in chance.sample(site.nodes, len(site.nodes)) if node not in used)
+    serials = (chance.choice(fleet.gpus(node)).serial for node in idle)
     return (fleet.claim(name, "1g.5gb", {"uuid": serial}) for serial, name in zip(serials, _NAMES, strict=False))
 
 
@@ -126,45 +129,38 @@ async def whole_gpus(figures: Figures, site: Site, when: str) -> int:
 async def compare(name: str, shape: Shape, sites: tuple[Site, Site], clients: int, rounds: int, each: int) -> None:
     sources, cpu = [shape(site) for site in sites], [0.0, 0.0]
     latencies: list[list[float]] = [[], []]
+    slowest = [0.0, 0.0]
     for turn in range(1 + rounds):
         for n, site in enumerate(sites):
             used, seconds = await site.claim(clients, list(islice(sources[n], each)))
-            # The first round warms up.
+            require(len(seconds) == each, "the fleet is too small for so many claims")
+            slowest[n] = max(slowest[n], *seconds)
+            # The first round builds indexes, and counts only for the slowest.
             if turn:
                 cpu[n] += used
                 latencies[n] += seconds
     ratio = at_most(1.5, cpu[1] / cpu[0], f"the ratio for a claim {name}, with {clients} clients")
     costs = (1e6 * used / len(seconds) for used, seconds in zip(cpu, latencies, strict=True))
-    row(
-        name,
-        clients,
-        *costs,
-        ratio,
-        *("{:.2f} / {:.2f}".format(*pair) for pair in zip(*map(percentiles, latencies), strict=True)),
-    )
+    pairs = ("{:.2f} / {:.2f}".format(*pair) for pair in zip(*map(percentiles, latencies), strict=True))
+    row(name, clients, *costs, ratio, *pairs, 1000 * slowest[1])
 
 
 async def claims_on(small: Site, large: Site, figures: Figures, options: Namespace) -> None:
     require(await whole_gpus(figures, large, "first") == len(large.nodes) * fleet.GPUS, "GPUs are missing")
-    for name, shape in SHAPES.items():
-        await small.claim(1, [next(shape(small))])
-        async with figures.step(f"The first claim {name}", large.server):
-            await large.claim(1, [next(shape(large))])
-    figures.device_memory("a GPU, after those first claims", small, large)
-
-    heading("Claim", "Clients", "CPU, small, µs", "CPU, large, µs", "Ratio", "p50, ms", "p99, ms")
+    times = ("p50, ms", "p99, ms", "Slowest on the large, ms")
+    heading("Claim", "Clients", "CPU, small, µs", "CPU, large, µs", "Ratio", *times)
     for name, shape in SHAPES.items():
         for clients, each in ((CLIENTS, options.claims), (1, options.claims // 10)):
             await compare(name, shape, (small, large), clients, options.rounds, each)
+    # Both hold as many claims, so the difference is still the devices', with their indexes.
+    figures.device_memory("a GPU, after claims", small, large)
+    await compare("`where` on one GPU's `uuid`", on_one_gpu, (small, large), 1, options.rounds, options.claims // 25)
+    figures.device_memory("a GPU, after claims by `uuid` too", small, large)
+
     before, batch = large.server.memory(), list(islice(of_the_mix(large), len(large.nodes) // 5))
     async with figures.step(f"{len(batch):,} more claims", large.server):
         await large.claim(CLIENTS, batch)
     figures.memory("a claim", before, large.server.memory(), len(batch))
-
-    batch = [next(on_one_gpu(large))]
-    async with figures.step("The first claim by `uuid`", large.server):
-        await large.claim(1, batch)
-    await compare("`where` on one GPU's `uuid`", on_one_gpu, (small, large), 1, options.rounds, options.claims // 50)
     used = {(held["node"], held["grants"][0]["device_id"]) for held in map(Reply.json, large.granted)}
     idle = len(large.nodes) * fleet.GPUS - len(used)
     require(await whole_gpus(figures, large, "after the claims") == idle, "the availability is wrong")
