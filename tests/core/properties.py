@@ -245,7 +245,7 @@ def rebuilt(fleet):
     for node in sorted(fleet.nodes.values(), key=lambda node: node.ordinal):
         fresh.put_node(node.name, node.record)
     for device in sorted(fleet.index.devices.values(), key=lambda device: device.ordinal):
-        fresh.put_device(fresh.nodes[device.node.name], device.report)
+        fresh.put_device(fresh.nodes[device.node.name], device.whole_report())
     for claim in fleet.claims.values():
         fresh.hold(claim.grants)
     return fresh

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
+from msgspec import json
+
 from partita.agent.journal import Journal, JournalError
 from partita.agent.loop import Agent
 from partita.agent.settings import AgentSettings
@@ -47,7 +49,7 @@ class DirectLink:
         return await self._answer(self._service.nodes.join(node, message))
 
     async def report(self, node: str, message: Report) -> Wanted:
-        return await self._answer(self._service.nodes.report(_WHO, node, message))
+        return await self._answer(self._service.nodes.report(_WHO, node, json.encode(message)))
 
     async def poll(self, node: str, message: Poll, period: float) -> Wanted:
         return await self._answer(self._service.nodes.poll(node, message))

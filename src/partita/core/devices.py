@@ -1,9 +1,12 @@
 """Nodes and devices as the ledger holds them."""
 
+from collections.abc import Hashable, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, json
+from msgspec.structs import replace
 
 from partita.core.attributes import Value
 from partita.core.claims import Grant
@@ -13,6 +16,8 @@ from partita.core.model import Model
 if TYPE_CHECKING:
     from partita.core.allocator.stock import Shelf, Stock
     from partita.core.allocator.views import View
+
+H = TypeVar("H", bound=Hashable)
 
 
 class Closed(Enum):
@@ -67,7 +72,7 @@ class HoldBack(Struct, frozen=True):
 
 
 class Node:
-    __slots__ = ("devices", "grants", "name", "ordinal", "record", "room")
+    __slots__ = ("devices", "grants", "listed", "name", "ordinal", "record", "room")
 
     def __init__(self, name: str, ordinal: int, record: NodeRecord) -> None:
         self.name = name
@@ -76,21 +81,42 @@ class Node:
         self.devices: dict[str, Device] = {}
         # Includes the grants of devices that have vanished.
         self.grants: dict[str, Grant] = {}
-        self.room: dict[str, int] = {}
+        self.room: Mapping[str, int] = {}
+        # The fingerprint of a report that lists these devices, if one is known.
+        self.listed: int | None = None
 
     @property
     def live(self) -> bool:
         return bool(self.record.hearers)
 
 
+_NO_ATTRIBUTES: dict[str, Value] = {}
+_encode, _decode = json.Encoder().encode, json.Decoder().decode
+
+
+@lru_cache(maxsize=4096)
+def _shared(value: H) -> H:
+    """One copy of what many devices have alike."""
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _places(keys: tuple[str, ...]) -> dict[str, int]:
+    return {key: i for i, key in enumerate(keys)}
+
+
 class Device:
-    __slots__ = ("closed", "grants", "held_back", "model", "node", "ordinal", "report", "shelves", "stock", "views")
+    """A fleet can have a million, so its attributes are packed: shared keys, and the values as JSON."""
+
+    __slots__ = (
+        "_values", "closed", "grants", "held_back", "keys", "model", "node", "ordinal", "report", "shelves", "stock",
+        "views",
+    )  # fmt: skip
 
     def __init__(self, node: Node, ordinal: int, report: DeviceReport, model: Model) -> None:
         self.node = node
         self.ordinal = ordinal
-        self.report = report
-        self.model = model
+        self.describe(report, model)
         self.grants: tuple[Grant, ...] = ()
         self.held_back: HoldBack | None = None
         # The index derives the rest. A closed device has no stock.
@@ -98,6 +124,28 @@ class Device:
         self.stock: Stock | None = None
         self.shelves: tuple[Shelf, ...] = ()
         self.views: tuple[View, ...] = ()
+
+    def describe(self, report: DeviceReport, model: Model) -> None:
+        self.model = model
+        self.keys = _places(tuple(report.attributes))
+        self._values = _encode(list(report.attributes.values())).decode()
+        name, layouts, layout, remarks = _shared((report.name, report.layouts, report.layout, report.remarks))
+        # Without its attributes: see `whole_report`.
+        self.report = replace(
+            report,
+            attributes=_NO_ATTRIBUTES,
+            model=model.digest,
+            name=name,
+            layouts=layouts,
+            layout=layout,
+            remarks=remarks,
+        )
+
+    def own_attributes(self) -> dict[str, Value]:
+        return dict(zip(self.keys, _decode(self._values), strict=True))
+
+    def whole_report(self) -> DeviceReport:
+        return replace(self.report, attributes=self.own_attributes())
 
     def foreign(self) -> list[Foreign]:
         """What has just been adopted is still foreign in the agent's last report."""
@@ -108,5 +156,5 @@ class Device:
         """The profile's attributes override the device's, and those the model's."""
         if profile is not None and key in (own := self.model.profiles[profile].attributes):
             return own[key]
-        value = self.report.attributes.get(key)
-        return self.model.attribute(key) if value is None else value
+        place = self.keys.get(key)
+        return self.model.attribute(key) if place is None else _decode(self._values)[place]

@@ -1,10 +1,10 @@
 """A whole-list report, checked and compared with what the ledger has, per device and per field."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from partita.core.attributes import check_attributes, spell
 from partita.core.devices import Device, Node
@@ -23,7 +23,16 @@ class Difference(NamedTuple):
 
 def compare(fleet: Fleet, node: Node | None, reports: Sequence[DeviceReport]) -> Difference:
     known = node.devices if node else {}
-    changed: list[DeviceReport] = []
+    changed = list(_changed(fleet, known, reports))
+    ids = {report.id for report in reports}
+    return Difference(changed, [device for device_id, device in known.items() if device_id not in ids])
+
+
+def differs(fleet: Fleet, node: Node, reports: Sequence[DeviceReport]) -> bool:
+    return len(reports) != len(node.devices) or next(_changed(fleet, node.devices, reports), None) is not None
+
+
+def _changed(fleet: Fleet, known: Mapping[str, Device], reports: Sequence[DeviceReport]) -> Iterator[DeviceReport]:
     ids: set[str] = set()
     names: set[str] = set()
     for i, report in enumerate(reports):
@@ -40,12 +49,11 @@ def compare(fleet: Fleet, node: Node | None, reports: Sequence[DeviceReport]) ->
                 report, loaded=(*sorted(report.loaded, key=_encode),), foreign=(*sorted(report.foreign, key=_encode),)
             )
         # As JSON, because Python takes `true` for 1.
-        if report.id not in known or _encode(known[report.id].report) != _encode(report):
+        old = known[report.id].whole_report() if report.id in known else None
+        if old is None or old != report or _encode(old.attributes) != _encode(report.attributes):
             check_attributes(report.attributes, ("devices", i, "attributes"))
             check_layouts(fleet.models[report.model], report.layouts or (), ("devices", i, "layouts"))
-            if report.id not in known or next(changed_fields(fleet, known[report.id].report, report), None):
-                changed.append(report)
-    return Difference(changed, [device for device_id, device in known.items() if device_id not in ids])
+            yield report
 
 
 def _unknown_models(fleet: Fleet, reports: Sequence[DeviceReport], first: int) -> UnknownModels:
@@ -55,14 +63,14 @@ def _unknown_models(fleet: Fleet, reports: Sequence[DeviceReport], first: int) -
     return UnknownModels(problem, ("devices", first, "model"), list(unknown))
 
 
-def changed_fields(fleet: Fleet, old: DeviceReport, new: DeviceReport) -> Iterator[str]:
+def changed_fields(fleet: Fleet, device: Device, new: DeviceReport) -> Iterator[str]:
     """Each as `field: old -> new`."""
-    for field in DeviceReport.__struct_fields__:
-        before, after = getattr(old, field), getattr(new, field)
+    for field, before, after in zip(new.__struct_fields__, astuple(device.whole_report()), astuple(new), strict=True):
         if field == "attributes":
             for key in sorted({*before, *after}):
-                if _encode(before.get(key)) != _encode(after.get(key)):
-                    yield f"{key}: {_spell(before.get(key))} -> {_spell(after.get(key))}"
+                was, now = before.get(key), after.get(key)
+                if was != now or type(was) is not type(now) or (type(was) is list and _encode(was) != _encode(now)):
+                    yield f"{key}: {_spell(was)} -> {_spell(now)}"
         elif before != after:
             if field == "model":
                 before, after = (f"{fleet.models[digest].name} ({digest})" for digest in (before, after))

@@ -32,6 +32,7 @@ class Fleet:
         self.epoch = epoch
         self.models: dict[str, Model] = {}
         self.newest_models: dict[str, Model] = {}
+        self.model_changes = 0
         self.bitstreams = Bitstreams()
         self.nodes: SortedDict[str, Node] = SortedDict()
         self.machines: dict[str, Node] = {}
@@ -96,6 +97,7 @@ class Fleet:
             self.refile(self.index.devices.values())
 
     def put_model(self, model: Model) -> None:
+        self.model_changes += 1
         self.models.pop(model.digest, None)
         self.models[model.digest] = self.newest_models[model.name] = model
         self.changes.models.append(model)
@@ -103,6 +105,7 @@ class Fleet:
     def drop_model(self, digest: str) -> None:
         """Only to undo `put_model`."""
         if self.models.pop(digest, None):
+            self.model_changes += 1
             self.newest_models = {model.name: model for model in self.models.values()}
 
     def put_bitstream(self, bitstream: Bitstream) -> None:
@@ -148,13 +151,14 @@ class Fleet:
     def put_device(self, node: Node, report: DeviceReport) -> Device:
         model = self.models[report.model]
         device = node.devices.get(report.id)
-        self.changes.devices[node.name, report.id] = None
+        self.changes.devices[node.name, report.id] = node.listed = None
         if device is None:
             device = node.devices[report.id] = Device(node, next(self._ordinals), report, model)
-            device.grants = tuple(grant for grant in node.grants.values() if grant.device_id == report.id)
+            if node.grants:
+                device.grants = tuple([grant for grant in node.grants.values() if grant.device_id == report.id])
         else:
             self._unlist(device)
-            device.report, device.model = report, model
+            device.describe(report, model)
         if report.serial is not None:
             self._cards[report.serial] = (*self._cards.get(report.serial, ()), device)
         self.index.add(device, self._closed(device))
@@ -164,7 +168,7 @@ class Fleet:
         self._unlist(device)
         self.held_back.pop(device, None)
         del device.node.devices[device.report.id]
-        self.changes.devices[device.node.name, device.report.id] = None
+        self.changes.devices[device.node.name, device.report.id] = device.node.listed = None
 
     def _unlist(self, device: Device) -> None:
         self.index.remove(device)

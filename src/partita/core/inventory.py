@@ -54,7 +54,7 @@ class Foreign(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     owner: Word | None = None
 
 
-class DeviceReport(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class DeviceReport(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One card. `model` is a digest or a known name; the ledger stores the digest."""
 
     id: Word

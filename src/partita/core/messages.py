@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from partita.core.claims import Attach
 from partita.core.inventory import DeviceReport
@@ -54,10 +54,22 @@ class GrantStatus(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     bad_image: bool = False
 
 
+Statuses = Annotated[tuple[GrantStatus, ...], Meta(max_length=65_536)]
+
+
 class Report(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A node's whole device list. Without `sender` it comes from a script, and stands until an agent's next."""
 
     devices: Annotated[tuple[DeviceReport, ...], Meta(max_length=1024)]
-    grants: Annotated[tuple[GrantStatus, ...], Meta(max_length=65_536)] = ()
+    grants: Statuses = ()
+    sender: Sender | None = None
+    digest: Word | None = None
+
+
+class Relisted(Struct, frozen=True, forbid_unknown_fields=True):
+    """A report whose devices are known to be those that the ledger has, and so are left undecoded."""
+
+    devices: Raw
+    grants: Statuses = ()
     sender: Sender | None = None
     digest: Word | None = None

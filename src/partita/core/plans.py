@@ -22,7 +22,7 @@ class Planned(NamedTuple):
 
 
 def _facts(device: Device) -> bytes:
-    return json.encode((device.model.digest, device.report.attributes), order="deterministic")
+    return json.encode((device.model.digest, device.own_attributes()), order="deterministic")
 
 
 def plan_of(placed: Sequence[Placed]) -> list[Planned]:

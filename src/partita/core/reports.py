@@ -5,11 +5,11 @@ from typing import NamedTuple
 from partita.core.changes import Context
 from partita.core.claims import Claim, Grant
 from partita.core.devices import Node
-from partita.core.differences import Difference, changed_fields, compare
+from partita.core.differences import Difference, changed_fields, compare, differs
 from partita.core.errors import Invalid
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
-from partita.core.messages import GrantStatus, Report
+from partita.core.messages import GrantStatus, Relisted, Report
 from partita.core.programming import record_programming
 from partita.core.replicas import hear
 from partita.core.sessions import check_sender, completes, mark_reported, notice_restore
@@ -22,31 +22,32 @@ class Retries(NamedTuple):
     hold_back_seconds: float = 60
 
 
-def is_news(fleet: Fleet, name: str, report: Report, revision: int) -> bool:
+def is_news(fleet: Fleet, name: str, report: Report | Relisted, revision: int) -> bool:
     """False if applying the report would change nothing, so that it needs no transaction."""
     node = check_sender(fleet, name, report.sender)
-    difference = _checked(fleet, node, report)
     if node is None or (report.sender and report.sender.seen.is_after(fleet.epoch, revision)):
         return True
     if is_outdated(fleet, node, report):
         return False
-    if completes(fleet, node, report.sender) or difference.changed or difference.gone or report.grants:
+    if completes(fleet, node, report.sender) or report.grants or _others_must_know(node, report):
         return True
-    return _others_must_know(node, report)
+    return isinstance(report, Report) and differs(fleet, node, report.devices)
 
 
-def _others_must_know(node: Node, report: Report) -> bool:
+def _others_must_know(node: Node, report: Report | Relisted) -> bool:
     """Another replica may get the poll with this digest, or an earlier report that this one has not seen."""
     record, sender = node.record, report.sender
     return sender is not None and (report.digest != record.digest or sender.sequence > record.sequence + 1)
 
 
-def note_sequence(node: Node, report: Report) -> None:
+def note_sequence(node: Node, report: Report | Relisted) -> None:
     if report.sender is not None:
         node.record.sequence = max(node.record.sequence, report.sender.sequence)
 
 
-def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revision: int, retries: Retries) -> Node:
+def apply_report(
+    fleet: Fleet, context: Context, name: str, report: Report | Relisted, revision: int, retries: Retries
+) -> Node:
     node = check_sender(fleet, name, report.sender)
     difference = _checked(fleet, node, report)
     if report.sender:
@@ -91,16 +92,16 @@ def apply_report(fleet: Fleet, context: Context, name: str, report: Report, revi
     return node
 
 
-def _checked(fleet: Fleet, node: Node | None, report: Report) -> Difference:
+def _checked(fleet: Fleet, node: Node | None, report: Report | Relisted) -> Difference:
     if report.grants and report.sender is None:
         raise Invalid("only the node's agent may speak of grants, so `sender` is needed", ("grants",))
     for i, status in enumerate(report.grants):
         if status.status == "ready" and not (status.handle and status.attach and "type" in status.attach):
             raise Invalid("`ready` needs a `handle`, and an `attach` with a `type`", ("grants", i))
-    return compare(fleet, node, report.devices)
+    return Difference([], []) if isinstance(report, Relisted) else compare(fleet, node, report.devices)
 
 
-def is_outdated(fleet: Fleet, node: Node, report: Report) -> bool:
+def is_outdated(fleet: Fleet, node: Node, report: Report | Relisted) -> bool:
     """What is foreign was judged against a wanted state, so one from another epoch makes the report worthless."""
     sender = report.sender
     return sender is not None and (sender.sequence < node.record.sequence or sender.seen.epoch != fleet.epoch)
@@ -115,7 +116,7 @@ def _apply_devices(fleet: Fleet, context: Context, node: Node, difference: Diffe
         affected += [(grant, True) for grant in device.grants]
     for report in difference.changed:
         if known := node.devices.get(report.id):
-            what, why = "device-changed", "; ".join(changed_fields(fleet, known.report, report))
+            what, why = "device-changed", "; ".join(changed_fields(fleet, known, report))
         else:
             what, why = "device-added", f"{fleet.models[report.model].name} with the id {report.id}"
         fleet.record(context, what, why, node.name, report.name)

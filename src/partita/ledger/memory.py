@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from partita.core.changes import Changes
 from partita.core.fleet import Fleet
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.rows import changed_rows, read_rows
@@ -38,6 +39,8 @@ class Memory:
         self.own_tags: deque[str] = deque(maxlen=4)
         self._all_wanted_at = self.head.revision
         self._wanted_at: dict[str, int] = {}
+        self._all_changed_at = 0
+        self._changed_at: dict[str, int] = {}
         self.claims, self.nodes = Watch(), Watch()
 
     def close(self) -> None:
@@ -47,6 +50,10 @@ class Memory:
     def wanted_at(self, node: str) -> int:
         """No later than this revision was the node's agent last given something to do."""
         return self._wanted_at.get(node, self._all_wanted_at)
+
+    def changed_at(self, node: str) -> int:
+        """As `wanted_at`, for any change to its grants, such as one that its own agent has reported."""
+        return max(self._changed_at.get(node, 0), self._all_changed_at, self.wanted_at(node))
 
     def want_again(self, node: str) -> None:
         self._wanted_at[node] = self.head.revision
@@ -112,7 +119,7 @@ class Memory:
             if not is_stored:
                 raise
             return
-        self._publish(head, changes.claims, changes.wanted)
+        self._publish(head, changes, changes.wanted)
 
     async def discard(self) -> None:
         """End the transaction, and read everything again."""
@@ -132,14 +139,18 @@ class Memory:
             self._spoilt, self.committed = True, False
             self._store.close()
             raise
-        self._publish(news.head, self.fleet.take_changes().claims, news.wanted)
+        self._publish(news.head, self.fleet.take_changes(), news.wanted)
 
-    def _publish(self, head: Head, claims: Collection[str], wanted: Collection[str]) -> None:
+    def _publish(self, head: Head, changes: Changes, wanted: Collection[str]) -> None:
         if head.epoch != self.head.epoch:
             self.nodes.wake_all()
         self.head, self.committed, self._doubted = head, True, None
         self._wanted_at.update(dict.fromkeys(wanted, head.revision))
-        self.claims.wake(claims)
+        if changes.claims:
+            self._changed_at.update(dict.fromkeys(changes.nodes, head.revision))
+        if changes.bitstreams:
+            self._all_changed_at = head.revision
+        self.claims.wake(changes.claims)
         self.nodes.wake(wanted)
 
     async def _reload(self) -> None:
@@ -147,7 +158,7 @@ class Memory:
         self.fleet, self.head = await self._in_thread(self._store.load)
         self._spoilt, self.committed, self._doubted = False, True, None
         self._all_wanted_at = self.head.revision
-        self._wanted_at.clear()
+        self._wanted_at, self._changed_at, self._all_changed_at = {}, {}, 0
         self.claims.wake_all()
         self.nodes.wake_all()
         if gc.get_freeze_count():

@@ -8,12 +8,13 @@ from partita.core.changes import Context
 from partita.core.devices import Node
 from partita.core.errors import AgentRunning, Undecided
 from partita.core.fleet import Fleet
-from partita.core.messages import Join, Report, Sender
+from partita.core.messages import Join, Sender
 from partita.core.reports import Retries, apply_report, is_news, is_outdated, note_sequence
 from partita.core.sessions import check_sender, join
 from partita.ledger.ledger import Ledger
 from partita.server import views
 from partita.server.liveness import Liveness
+from partita.server.reporting import Received
 from partita.server.settings import ServerSettings
 
 
@@ -36,26 +37,39 @@ class Nodes:
                 if self.liveness.is_vouched_for(fleet.nodes[name]):
                     raise
                 raise Undecided(f"The server waits to hear whether another agent of {name} still runs.") from None
-            self.liveness.hear(name)
+            self._hear(name)
 
         await self._ledger.write(_agent_of(name), command)
         fleet = await self._ledger.recent()
         return self._wanted(fleet, fleet.node(name), report=True)
 
-    async def report(self, who: str, name: str, report: Report) -> Wanted:
-        def command(fleet: Fleet, context: Context) -> None:
-            apply_report(fleet, context, name, report, self._ledger.revision, self._retries)
-            self.liveness.hear(name)
+    async def report(self, who: str, name: str, body: bytes) -> Wanted:
+        ledger, received = self._ledger, Received(body)
+        sender = received.sender
 
-        fleet = await self._read_for(name, report.sender)
-        if is_news(fleet, name, report, self._ledger.revision):
-            await self._ledger.write(_agent_of(name) if report.sender else who, command)
+        def command(fleet: Fleet, context: Context) -> None:
+            report = received.as_for(fleet, name)
+            node = apply_report(fleet, context, name, report, ledger.revision, self._retries)
+            self._hear(name)
+            if not is_outdated(fleet, node, report):
+                received.remember(fleet, node)
+
+        fleet = await self._read_for(name, sender)
+        report = received.as_for(fleet, name)
+        if is_news(fleet, name, report, ledger.revision):
+            await ledger.write(_agent_of(name) if sender else who, command)
         else:
+            node = fleet.nodes[name]
             # At once, so that an older report that is still on its way cannot follow this one.
-            note_sequence(fleet.nodes[name], report)
-            self.liveness.hear(name)
-            await self.liveness.keep_live(fleet.nodes[name])
-        fleet = await self._ledger.recent()
+            note_sequence(node, report)
+            if is_taken := not is_outdated(fleet, node, report):
+                received.remember(fleet, node)
+            is_known = self._hear(name)
+            has_it_all = sender and is_taken and is_known and ledger.changed_at(name) <= sender.seen.number
+            await self.liveness.keep_live(node)
+            if sender and has_it_all:
+                return Wanted(fleet.ledger_id, sender.seen.epoch, sender.seen.number, period=self._period)
+        fleet = await ledger.recent()
         node = fleet.node(name)
         return self._wanted(fleet, node, report=is_outdated(fleet, node, report) or node.record.epoch != fleet.epoch)
 
@@ -66,9 +80,7 @@ class Nodes:
         fleet = await self._read_for(name, poll.sender)
         check_sender(fleet, name, poll.sender)
         digest_differs = poll.digest is None or poll.digest != fleet.nodes[name].record.digest
-        if not (is_known := self.liveness.hear(name)):
-            # The number of a wanted state that another server gave may be from before a restore.
-            ledger.want_again(name)
+        is_known = self._hear(name)
         await self.liveness.keep_live(fleet.nodes[name])
         # The report with that digest may have gone to another replica a moment ago.
         if digest_differs and ledger.shared:
@@ -86,6 +98,12 @@ class Nodes:
             # Not held while it waits, since a reload replaces it.
             del fleet, node
             await ledger.nodes.wait(name, left)
+
+    def _hear(self, name: str) -> bool:
+        if not (is_known := self.liveness.hear(name)):
+            # The number of a wanted state that another server gave may be from before a restore.
+            self._ledger.want_again(name)
+        return is_known
 
     async def _read_for(self, name: str, sender: Sender | None) -> Fleet:
         """An agent says what it has seen, so a replica that is that far needs no word with the store."""

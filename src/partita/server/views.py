@@ -90,7 +90,7 @@ def device(fleet: Fleet, device: Device) -> replies.Device:
         model=model.name,
         model_digest=model.digest,
         slots=model.slots,
-        attributes=model.attributes | report.attributes,
+        attributes=model.attributes | device.own_attributes(),
         serial=report.serial,
         health=report.health,
         fault=report.fault,

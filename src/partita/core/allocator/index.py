@@ -10,7 +10,7 @@ from partita.core.allocator.need import Need
 from partita.core.allocator.pace import Pace, Unindexed
 from partita.core.allocator.rooms import Rooms
 from partita.core.allocator.state import Setup
-from partita.core.allocator.stock import ClosedShelf, LoadedShelf, Shelf, stock_of
+from partita.core.allocator.stock import LoadedShelf, Shelf, closed_shelves, stock_of
 from partita.core.allocator.views import EVERY_DEVICE, Filter, L, View
 from partita.core.attributes import members, required
 from partita.core.bitstreams import Bitstreams
@@ -28,6 +28,7 @@ class Index:
         self.bitstreams = bitstreams
         self.devices: dict[int, Device] = {}
         self.everything = View(EVERY_DEVICE, [])
+        self._only_everything: tuple[View, ...] = (self.everything,)
         self.rooms = Rooms()
         self.pace = Pace()
         self.chooser = Chooser(self.pace)
@@ -46,14 +47,16 @@ class Index:
     def add(self, device: Device, closed: Closed | None) -> None:
         self.devices[device.ordinal] = device
         self.devices_of_model[device.model.digest] += 1
-        if device.model.digest not in self.models or not self.device_keys.issuperset(device.report.attributes):
+        if device.model.digest not in self.models or not self.device_keys.issuperset(device.keys):
             self.models[device.model.digest] = device.model
-            self.device_keys.update(device.report.attributes)
+            self.device_keys.update(device.keys)
             self._needs.clear()
         for key, by_value in self._by_value.items():
             for value in members(device.attribute(key)):
                 by_value.setdefault(value, set()).add(device.ordinal)
-        device.views = (self.everything, *(view for view in self._views.values() if view.filter.passes(device)))
+        device.views = self._only_everything
+        if self._views:
+            device.views += tuple([view for view in self._views.values() if view.filter.passes(device)])
         self.file(device, closed)
 
     def remove(self, device: Device) -> None:
@@ -76,18 +79,19 @@ class Index:
         """Derive what the device can give from what it holds, and shelve it by that."""
         report = device.report
         # What was programmed offline could not be put back.
-        loaded = (self.bitstreams.in_region(device.model, entry) for entry in report.loaded)
-        fixed = report.programming == "fixed" or (bool(report.loaded) and any(b and b.is_offline for b in loaded))
+        fixed = report.programming == "fixed"
+        for entry in report.loaded:
+            fixed |= bool((bitstream := self.bitstreams.in_region(device.model, entry)) and bitstream.is_offline)
         key = (device.model.digest, report.layouts, fixed)
         setup = self._setups.get(key)
         if setup is None:
             setup = self._setups[key] = Setup(device.model, report.layouts, fixed, self.bitstreams.values())
         device.stock = stock = None if closed else stock_of(device, setup, self.bitstreams)
         device.closed = None if stock else closed or Closed.MISFIT
-        self._shelve(device, stock.shelves() if stock else (ClosedShelf(setup, closed or Closed.MISFIT),))
+        self._shelve(device, stock.shelves() if stock else closed_shelves(setup, closed or Closed.MISFIT))
 
     def _shelve(self, device: Device, shelves: tuple[Shelf, ...]) -> None:
-        for view in device.views:
+        for view in device.views if shelves is not device.shelves else ():
             view.move(device.ordinal, device.shelves, shelves)
         device.shelves = shelves
         self.rooms.touch(device.node)

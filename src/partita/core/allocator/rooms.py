@@ -1,13 +1,32 @@
 """How much of each profile and function every node could give, kept so that nodes can be found by it."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from sortedcontainers import SortedList
 
+from partita.core.allocator.stock import Stock
 from partita.core.devices import Node
 
 # Packing changes one node many times running, so recounting is put off, but never for many nodes.
 _MOST_STALE = 32
+
+
+def _room_of(stocks: tuple[Stock | None, ...]) -> Mapping[str, int]:
+    is_plain = not any(stock.busy or stock.idle for stock in stocks if stock)
+    return _shared_sum(stocks) if is_plain else _sum(stocks)
+
+
+def _sum(stocks: tuple[Stock | None, ...]) -> Mapping[str, int]:
+    room: dict[str, int] = {}
+    for stock in filter(None, stocks):
+        for name, n in stock.rooms().items():
+            room[name] = room.get(name, 0) + n
+    return room
+
+
+# Most nodes of a large fleet are alike: idle, or full.
+_shared_sum = lru_cache(maxsize=256)(_sum)
 
 
 class Rooms:
@@ -39,10 +58,9 @@ class Rooms:
     def _recount(self) -> None:
         for node in self._stale:
             self.nodes[node.ordinal] = node
-            room: dict[str, int] = {}
-            for device in node.devices.values():
-                for name, n in device.stock.rooms().items() if device.stock else ():
-                    room[name] = room.get(name, 0) + n
+            room = _room_of(tuple([device.stock for device in node.devices.values()]))
+            if room is node.room:
+                continue
             for name, n in node.room.items():
                 if room.get(name) != n:
                     self._leave(name, n, node)

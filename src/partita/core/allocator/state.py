@@ -3,10 +3,14 @@
 from collections.abc import Collection, Mapping
 from functools import reduce
 from operator import or_
+from typing import TYPE_CHECKING
 
 from partita.core.allocator.sweep import most_units
 from partita.core.model import Bitstream, Model, Partition
 from partita.core.occupancy import Occupancy
+
+if TYPE_CHECKING:
+    from partita.core.allocator.stock import Stock
 
 # Forgetting states is safe: two objects for one state only split a shelf in two.
 _MOST_STATES = 50_000
@@ -48,7 +52,7 @@ class Setup:
 
 
 class State(Occupancy):
-    __slots__ = ("_rooms", "legal", "load", "resting", "setup")
+    __slots__ = ("_rooms", "alone", "bare", "legal", "load", "resting", "setup")
 
     def __init__(self, setup: Setup, held: Mapping[Partition, int], resting: str | None) -> None:
         model = setup.model
@@ -63,6 +67,9 @@ class State(Occupancy):
             and all(amount <= model.counters.get(counter, 0) for counter, amount in self.used.items())
         )
         self._rooms: dict[str, int] | None = None
+        # The shelves and the stock of a device with no regions, which all in this state share.
+        self.alone = (self,)
+        self.bare: Stock | None = None
 
     def plus(self, partition: Partition) -> "State":
         return self.setup.state({**self.held, partition: self.held.get(partition, 0) + 1})

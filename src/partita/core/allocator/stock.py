@@ -1,6 +1,7 @@
 """What one device can still give: its state, and the functions loaded into its regions."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -57,6 +58,11 @@ class ClosedShelf(NamedTuple):
 Shelf = State | LoadedShelf | ClosedShelf
 
 
+@lru_cache(maxsize=1024)
+def closed_shelves(setup: Setup, why: Closed) -> tuple[Shelf, ...]:
+    return (ClosedShelf(setup, why),)
+
+
 class Stock(NamedTuple):
     state: State
     busy: tuple[Region, ...] = ()
@@ -64,6 +70,8 @@ class Stock(NamedTuple):
     idle: tuple[Region, ...] = ()
 
     def shelves(self) -> tuple[Shelf, ...]:
+        if not (self.busy or self.idle):
+            return self.state.alone
         loaded = {
             LoadedShelf(self.state.setup, region.partition.profile, function, idle, self.state.load): None
             for idle, regions in ((False, self.busy), (True, self.idle))
@@ -174,7 +182,14 @@ def stock_of(device: Device, setup: Setup, bitstreams: Bitstreams) -> Stock | No
     held: dict[Partition, int] = {}
     busy: dict[Place, Region] = {}
 
-    def hold(partition: Partition, instance: int, grant: Grant | None) -> None:
+    holders: list[tuple[Partition | None, int, Grant | None]] = [
+        (_carried(model, grant), grant.instance, grant) for grant in device.grants
+    ]
+    if report.foreign:
+        holders += [(model.partition(one.profile, one.start), one.instance, None) for one in device.foreign()]
+    for partition, instance, grant in holders:
+        if partition is None:
+            return None
         if model.profiles[partition.profile].region is not None:
             place = (partition.profile, partition.start, instance)
             bitstream, units = None, frozenset[tuple[str, int]]()
@@ -183,18 +198,9 @@ def stock_of(device: Device, setup: Setup, bitstreams: Bitstreams) -> Stock | No
             if known := busy.get(place):
                 shared = bitstream if bitstream == known.bitstream else None
                 busy[place] = known._replace(bitstream=shared, taken=known.taken | units)
-                return
+                continue
             busy[place] = Region(partition, instance, bitstream, units)
         held[partition] = held.get(partition, 0) + 1
-
-    for grant in device.grants:
-        if (partition := _carried(model, grant)) is None:
-            return None
-        hold(partition, grant.instance, grant)
-    for foreign in device.foreign() if report.foreign else ():
-        if (partition := model.partition(foreign.profile, foreign.start)) is None:
-            return None
-        hold(partition, foreign.instance, None)
 
     loaded = {entry.place: entry for entry in report.loaded}
     resting, idle = report.layout, []
@@ -214,7 +220,12 @@ def stock_of(device: Device, setup: Setup, bitstreams: Bitstreams) -> Stock | No
                 busy[place] = region._replace(bitstream=None)
 
     state = setup.state(held, resting if resting in model.layouts else None)
-    return Stock(state, tuple(busy.values()), _still_fitting(state, idle)) if state.legal else None
+    if not state.legal:
+        return None
+    if busy or idle:
+        return Stock(state, tuple(busy.values()), _still_fitting(state, idle))
+    state.bare = state.bare or Stock(state)
+    return state.bare
 
 
 def _gives(setup: Setup, profile: str, bitstream: Bitstream) -> bool:

@@ -45,7 +45,7 @@ def changed_rows(fleet: Fleet, changes: Changes) -> dict[str, list[Row]]:
         bodies.setdefault("nodes", {})[name,] = node.record
     for key in changes.devices:
         device = fleet.nodes[key[0]].devices.get(key[1])
-        bodies.setdefault("devices", {})[key] = device and _DeviceBody(device.report, device.held_back)
+        bodies.setdefault("devices", {})[key] = device and _DeviceBody(device.whole_report(), device.held_back)
     for claim in changes.claims.values():
         key = claim.project, claim.name
         bodies.setdefault("claims", {})[key] = fleet.named.get(key)

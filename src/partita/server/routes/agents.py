@@ -18,8 +18,8 @@ async def join_node(call: Call[Query, Join]) -> Reply:
     return 200, await call.service.nodes.join(_node(call.name), call.body)
 
 
-@route("PUT", "/v1/nodes/{name}", {200: Wanted}, body=Report, errors=(409,))
-async def report_node(call: Call[Query, Report]) -> Reply:
+@route("PUT", "/v1/nodes/{name}", {200: Wanted}, body=Report, undecoded=True, errors=(409,))
+async def report_node(call: Call[Query, bytes]) -> Reply:
     """Report a node's whole device list. A device left out is gone. A report that changes nothing writes nothing."""
     return 200, await call.service.nodes.report(call.who, _node(call.name), call.body)
 
