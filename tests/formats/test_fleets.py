@@ -207,6 +207,11 @@ def test_a_mistake_in_inheritance_is_refused_where_it_was_written(load, entry, m
         load(with_model(entry))
 
 
+def test_a_character_that_does_not_show_is_spelt_out(load):
+    with pytest.raises(FileError, match=re.escape("unknown attribute group 'intel'. Known: \\u200b.")):
+        load(FLEET.replace("  intel:", "  \u200b:"))
+
+
 def test_a_region_may_limit_its_units(models):
     assert models(FLEET.replace("region: pr}", "region: pr, units: 3}"))["card"].profiles["pr"].units == 3
 

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from partita.core.errors import Invalid
+from partita.core.attributes import Bounds, describe
+from partita.core.errors import Invalid, suggest
+from partita.core.messages import Report
 from partita.core.requests import ClaimSpec
 from partita.formats import traces, yaml_tree
 from partita.formats.documents import FileError, load
@@ -12,6 +14,7 @@ from partita.formats.fleets import load_fleet
 from partita.formats.typed import decode_json
 
 GROUP = {f"a{n}": n for n in range(256)}
+STATUS = {"grant": "g", "status": "ready"}
 HEADER = "time,action,claim,profile\n"
 
 
@@ -39,6 +42,41 @@ def test_a_body_may_have_half_a_million_values():
     assert len(decode_json(json.dumps('",[{\\' * 500_000).encode(), str)) == 2_500_000
     with pytest.raises(Invalid, match=r"^the JSON has more than the limit of 500,000 values$"):
         decode_json(json.dumps({"requests": [{}] * 499_999}).encode(), ClaimSpec)
+
+
+@pytest.mark.parametrize(
+    ("grants", "message"),
+    [
+        ([STATUS] * 65_537, "grants: has 65,537 entries, and the most allowed is 65,536"),
+        (
+            [STATUS | {"attach": {"a": [""] * 1025}}],
+            "grants[0].attach.a: has 1,025 entries, and the most allowed is 1,024",
+        ),
+    ],
+)
+def test_the_lists_of_a_report(grants, message):
+    with pytest.raises(Invalid) as caught:
+        decode_json(json.dumps({"devices": [], "grants": grants}).encode(), Report)
+    assert str(caught.value) == message
+
+
+def test_a_refusal_does_not_repeat_a_long_list():
+    assert len(describe("a", Bounds(one_of=["x" * 1000] * 1000))) < 300
+
+
+def test_of_many_names_a_near_one_is_suggested():
+    assert suggest("job-4711x", [f"job-{n}" for n in range(20_000)]).startswith(" Did you mean 'job-4711'")
+    assert suggest("x" * 81, ["x" * 80]) == ""
+
+
+def test_the_positions_of_a_model(write):
+    def fleet(profiles):
+        starts = {f"p{n}": {"starts": "0-255"} for n in range(profiles)}
+        return {"models": [{"name": "m", "kind": "k", "slots": 256, "profiles": starts}]}
+
+    assert load_fleet(write(fleet(8))).models
+    message = refusal(load_fleet, write(fleet(9)))
+    assert message.endswith(": models[0].profiles: the profiles have 2,304 starts in all, and the limit is 2,048")
 
 
 def test_a_file_may_have_two_million_values(write):

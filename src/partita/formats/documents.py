@@ -32,7 +32,9 @@ class FileError(Exception):
     def __init__(self, file: pathlib.Path, problem: str, line: int | None = None, field: Path = ()) -> None:
         steps = tuple(step if isinstance(step, int) else tidy(step) for step in field)
         parts = (f"{file}:{line}" if line else str(file), _shortened(dotted(steps)), _shortened(problem))
-        super().__init__(" ".join(": ".join(filter(None, parts)).splitlines()))
+        message = " ".join(": ".join(filter(None, parts)).splitlines())
+        # A name may differ from another by a character that does not show.
+        super().__init__("".join(one if one.isprintable() else repr(one)[1:-1] for one in message))
         self.file = file
         self.problem = problem
         self.line = line
