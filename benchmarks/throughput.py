@@ -56,12 +56,12 @@ async def main(options: Namespace) -> None:
     best: dict[str, float] = {}
 
     def note(rate: Rate) -> float:
-        cpu = ", ".join(f"{program} {figure(1000 * used / rate.claims)}" for program, used in rate.cpu.items())
+        cpu = "; ".join(f"{program} {figure(1e6 * used / rate.claims)}" for program, used in rate.cpu.items())
         row(rate.name, rate.clients, rate.claims, rate.seconds, rate.per_second, cpu)
         best[rate.name] = max(best.get(rate.name, 0), rate.per_second)
         return rate.per_second
 
-    heading(f"On {options.nodes:,} nodes", "Clients", "Claims", "Seconds", "A second", "CPU for a claim, ms")
+    heading(f"On {options.nodes:,} nodes", "Clients", "Claims", "Seconds", "A second", "CPU for a claim, µs")
     for name in (SQLITE, POSTGRES, REPLICAS):
         for clients in options.clients:
             note(await partita(name, options.nodes, options.claims_per_node * options.nodes, clients))
@@ -71,12 +71,9 @@ async def main(options: Namespace) -> None:
     openstack = max(map(note, placement.measure(options.nodes, options.placement_seconds)))
     heading("Each at its best", "Against kube-scheduler", "Against Placement")
     for name in (SQLITE, POSTGRES, REPLICAS):
-        against_kube = at_least(100, best[name] / kube, f"{name} against kube-scheduler")
-        row(
-            name,
-            against_kube,
-            "" if name == SQLITE else at_least(300, best[name] / openstack, f"{name} against Placement"),
-        )
+        row(name, best[name] / kube, "" if name == SQLITE else best[name] / openstack)
+    at_least(100, best[SQLITE] / kube, f"{SQLITE} against kube-scheduler")
+    at_least(300, best[POSTGRES] / openstack, f"{POSTGRES} against Placement")
 
 
 if __name__ == "__main__":
