@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter, validators
 from rich.text import Text
 
+from partita.cli import exporting
 from partita.cli.failure import Usage
 from partita.cli.grants import grant_lines
 from partita.cli.options import IN_PROJECT, Flag, InProject, Labels, Name, claim_name, connected, labels_from, show_page
 from partita.cli.terminal import line, show, show_json, table
 from partita.cli.wording import age, moment, pairs, spelt, times
-from partita.client import Claim, Event, Request
+from partita.client import Claim, Client, Event, Request
 from partita.core.claims import State
+
+Time = Annotated[str | None, Parameter(metavar="TIME")]
+
+_NEWEST_EVENTS = 50
 
 
 def claims(
@@ -71,7 +76,10 @@ def history(
     /,
     *,
     node: Name = None,
-    limit: Annotated[int, Parameter(validator=validators.Number(gte=0), metavar="N")] = 50,
+    limit: Annotated[int | None, Parameter(validator=validators.Number(gte=0), metavar="N")] = None,
+    since: Time = None,
+    until: Time = None,
+    export: exporting.Format | None = None,
     options: InProject = IN_PROJECT,
 ) -> None:
     """Say who did what, when and why, with the newest last.
@@ -83,21 +91,42 @@ def history(
     node
         Only the events of this node.
     limit
-        How many of the newest events to show. With 0, all.
+        How many of the newest events to show: 50 by default, and all with 0.
+    since
+        Only those from this time on, such as 2030-01-31 or 2030-01-31T08:00Z. Without a zone, it is local.
+    until
+        Only those before this time.
+    export
+        Write every event in this format, with the oldest first.
     """
+    start, end = exporting.period(since, until)
+    if export and (limit or options.json):
+        raise Usage("--export writes every event in its own format, so it cannot go with --limit or --json")
+    claim, limit = claim and claim_name(claim), _NEWEST_EVENTS if limit is None else limit
     with connected(options) as client:
-        events = client.history(claim=claim and claim_name(claim), node=node, newest_first=True)
+        every = _so_far(client, claim, node) if export else client.history(claim=claim, node=node, newest_first=True)
+        # Replicas' clocks differ, so an event outside the period does not end the search.
+        events = (event for event in every if start <= event.time < end)
+        if export:
+            exporting.write(events, export)
+            return
         shown = [event for _, event in zip(range(limit), events, strict=False)] if limit else list(events)
         there_are_more = any(islice(events, 1))
     shown.reverse()
     if options.json:
         show_page(shown)
     elif not shown:
-        show("No events match." if claim or node else "Nothing has happened yet.")
+        show("No events match." if claim or node or since or until else "Nothing has happened yet.")
     else:
         show(*_days(shown))
         if there_are_more:
             show(line(f"These are the newest {limit}. --limit 0 shows all.", "dim"))
+
+
+def _so_far(client: Client, claim: str | None, node: str | None) -> Iterator[Event]:
+    """Up to now, or a busy fleet's would never end."""
+    revision = client.status().revision
+    return takewhile(lambda event: event.revision <= revision, client.history(claim=claim, node=node))
 
 
 def _holds(claim: Claim) -> str:
