@@ -99,7 +99,9 @@ def test_mangled_fields_give_a_usable_fleet_or_a_line(write, read):
                 assert result.line or "surrogate" in result.problem
             elif sum(map(len, result.nodes.values())) < 100:
                 check_usable(result)
-                assert read(written_out(result)) == result
+                # A device that is named for the kind `{n}` cannot be given that name.
+                if not any("{n}" in model.kind for model in result.models.values()):
+                    assert read(written_out(result)) == result
 
 
 def test_attributes_are_inherited_as_if_each_ancestor_were_applied_in_turn(read):
