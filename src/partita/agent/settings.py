@@ -13,6 +13,7 @@ from partita.core.errors import Invalid
 from partita.core.inventory import DeviceReport, Programming
 from partita.core.model import Model
 from partita.core.names import Name, NodeName, Text, Word
+from partita.formats.paths import FilePath
 
 Seconds = Annotated[float, Meta(ge=0.01, le=86400)]
 
@@ -66,17 +67,19 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 
 class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     server: Text | None = None
-    token_file: Text | None = None
+    ca_file: FilePath | None = None
+    token_file: FilePath | None = None
+    join_token_file: FilePath | None = None
     node: NodeName | None = None
-    state: Text | None = None
+    state: FilePath | None = None
     rescan_seconds: Seconds = 10
     retry_seconds: Seconds = 5
     answer_seconds: Seconds = 30
     change_seconds: Seconds = 300
-    driver_root: Text = "/"
-    cdi_dir: Text | None = None
-    metrics_file: Text | None = None
-    trusted_keys: tuple[Text, ...] = ()
+    driver_root: FilePath = "/"
+    cdi_dir: FilePath | None = None
+    metrics_file: FilePath | None = None
+    trusted_keys: tuple[FilePath, ...] = ()
     rules: tuple[Rule, ...] = ()
 
 

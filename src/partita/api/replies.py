@@ -30,6 +30,33 @@ class Status(Struct):
     ledger: str
     epoch: int
     version: str
+    # The oldest and the newest version that it speaks with agents.
+    protocols: tuple[int, int] = (1, 1)
+
+
+class Project(Struct):
+    name: str
+    # Whether its members may have regions and whole FPGAs, to program for themselves.
+    raw: bool
+
+
+class Token(Struct, kw_only=True):
+    name: str
+    role: str
+    project: str | None
+    node: str | None
+    created: float
+    expires: float | None
+    # Of a join token: how many are left.
+    uses: int | None
+    revoked: bool
+
+
+class NewToken(Token, kw_only=True):
+    secret: str
+
+    def __repr__(self) -> str:
+        return f"NewToken(name={self.name!r}, role={self.role!r})"
 
 
 class Grant(Struct, kw_only=True):

@@ -9,6 +9,8 @@ from partita.cli.running import faults_from, run_until_stopped
 def agent(
     *,
     server: str | None = None,
+    ca: Path | None = None,
+    join_token_file: Path | None = None,
     node: str | None = None,
     root: Path = Path("/"),
     state: Path | None = None,
@@ -20,12 +22,17 @@ def agent(
 ) -> None:
     """Run a node's agent. Stopping it leaves every partition as it is.
 
-    It sends PARTITA_TOKEN, or the content of the settings' token_file.
+    With a join token it gets a token of its own, which it keeps beside its journal. Or else it sends the content of
+    the settings' token_file, or PARTITA_TOKEN.
 
     Parameters
     ----------
     server
         The server's address. By default PARTITA_SERVER.
+    ca
+        A PEM file of the authority that signed the server's certificate. By default PARTITA_CA, or the system's.
+    join_token_file
+        A file with a join token. By default it takes PARTITA_JOIN_TOKEN.
     node
         This node's name. By default the host name.
     root
@@ -43,5 +50,5 @@ def agent(
     join
         Leave the ledger that this agent belongs to, and obey the server's.
     """
-    chosen = agent_settings(settings, server, node, state)
+    chosen = agent_settings(settings, server, node, state, ca_file=ca, join_token_file=join_token_file)
     run_until_stopped(run_agent(chosen, settings, root, simulate, faults_from(delay, failure_rate), join=join))

@@ -9,8 +9,10 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from partita.cli.failure import Exit, Failure, NoRoom, Usage
+from partita.cli.secrecy import without_secrets
 from partita.cli.terminal import plain
 from partita.client import NoCapacity, PartitaError, Unauthorized, Unreachable
+from partita.client.errors import NotSecured
 from partita.core.errors import Rejected
 from partita.formats.documents import FileError
 
@@ -32,10 +34,18 @@ _COMMANDS = {
         ("models", "fleet", "List the kinds of device, or show one's profiles."),
         ("bitstream", "bitstreams", "Keep the catalogue of FPGA bitstreams."),
     ),
+    "Access": (
+        ("login", "login", "Store a server's address and your token."),
+        ("logout", "login", "Forget them."),
+        ("whoami", "login", "Say which server commands go to, and as whom."),
+        ("token", "access", "Make, list and revoke tokens."),
+        ("project", "access", "Keep the projects that tokens can be members of."),
+    ),
     "Running Partita": (
         ("demo", "demo", "Run a server and agents on simulated hardware."),
         ("serve", "serve", "Run the server."),
         ("agent", "agent", "Run a node's agent."),
+        ("db", "db", "Back up, restore, verify or move the ledger."),
         ("discover", "discover", "List this machine's devices, and change nothing."),
         ("replay", "replay", "Run a trace through the allocator, with no server."),
     ),
@@ -58,11 +68,13 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _end(Exit.USAGE, f"{_sentence(error)} See `partita {command}--help`.")
     except (NoCapacity, NoRoom) as error:
         return _end(Exit.NO_ROOM, error.args[0], error.reasons)
+    except NotSecured as error:
+        return _end(Exit.ERROR, _sentence(error))
     except Unreachable as error:
         advice = "Start `partita demo` or `partita serve`, or set PARTITA_SERVER to a running server's address."
         return _end(Exit.ERROR, f"{_sentence(error)} {advice}")
     except Unauthorized as error:
-        advice = "" if "PARTITA_TOKEN" in str(error) else " Set PARTITA_TOKEN to a token of this server."
+        advice = " Set PARTITA_TOKEN to a token of this server, or use `partita login` or `partita logout`."
         return _end(Exit.ERROR, f"{_sentence(error)}{advice}")
     except Failure as error:
         return _end(error.code, str(error))
@@ -103,5 +115,6 @@ def _sentence(error: Exception) -> str:
 
 
 def _end(code: Exit, message: str, reasons: Sequence[str] = ()) -> Exit:
-    print(f"partita: {plain(message)}", *(f"  {plain(reason)}" for reason in reasons), sep="\n", file=sys.stderr)
+    for line in (f"partita: {message}", *(f"  {reason}" for reason in reasons)):
+        print(plain(without_secrets(line)), file=sys.stderr)
     return code

@@ -52,6 +52,9 @@ def demo(
     db: str | None = None,
     host: str | None = None,
     port: int | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    plain_http: bool = False,
     settings: Path | None = None,
     delay: float = 0,
     failure_rate: float = 0,
@@ -72,6 +75,12 @@ def demo(
         The address to listen on. By default 127.0.0.1.
     port
         By default 7878. With 0, any free port.
+    tls_cert
+        A PEM file of the server's certificate, and then any intermediates. SIGHUP reads it again.
+    tls_key
+        A PEM file of its private key.
+    plain_http
+        Serve beyond loopback without TLS, as behind a proxy that provides it.
     settings
         A YAML file of server settings. Flags override it.
     delay
@@ -85,13 +94,15 @@ def demo(
     from partita.formats.fleets import load_fleet
 
     faults = faults_from(delay, failure_rate)
-    chosen = server_settings(settings, data, db, host, port)
+    tls = {"tls_cert": tls_cert, "tls_key": tls_key, "plain_http": plain_http or None}
+    # Simulated nodes must not stray into a real ledger.
+    chosen = server_settings(settings, data, db, host, port, use_environment=False, **tls)
     with resources.as_file(resources.files("partita.simulator") / "demo.yaml") as default_fleet:
         spec = load_fleet(fleet or default_fleet)
 
     async def main(scratch: Path) -> None:
         async with serving(chosen, scratch, share_token=True) as server, simulated(server, spec, faults):
-            with Client(server.connection.server, server.connection.token) as client:
+            with Client._over(server.connection) as client:
                 made = [] if fleet else await asyncio.to_thread(_claim_samples, client)
                 server.service.healthy = True
                 show(

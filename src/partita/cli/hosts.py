@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,8 +26,10 @@ from partita.agent.settings import AgentSettings, checked, under_rules
 from partita.cli.failure import Failure
 from partita.cli.running import given, settings_from
 from partita.client.connection import Connection, find
+from partita.client.credentials import TOKEN_FILE, GivenToken, OwnToken
 from partita.client.errors import Refused
 from partita.client.link import HttpLink
+from partita.client.private import checked_token, read_token
 from partita.core.errors import OtherLedger, suggest
 from partita.core.inventory import DeviceReport, check_layouts
 from partita.core.names import NodeName
@@ -55,8 +58,10 @@ class Beside(NamedTuple):
     started: asyncio.Future[Agent]
 
 
-def agent_settings(file: Path | None, server: str | None, node: str | None, state: Path | None) -> AgentSettings:
-    return settings_from(file, AgentSettings, checked, given(server=server, node=node, state=state))
+def agent_settings(
+    file: Path | None, server: str | None, node: str | None, state: Path | None, **flags: object
+) -> AgentSettings:
+    return settings_from(file, AgentSettings, checked, given(server=server, node=node, state=state, **flags))
 
 
 async def run_agent(
@@ -70,7 +75,6 @@ async def run_agent(
     beside: Beside | None = None,
 ) -> None:
     node = _node_name(settings)
-    connection = beside.connection if beside else _connection(settings)
     folder = _state(settings, root)
     if simulate and not settings.state:
         folder = folder.with_name("simulated") / node
@@ -78,7 +82,7 @@ async def run_agent(
     if not simulate and settings.cdi_dir is None:
         settings = replace(settings, cdi_dir=str(root / "run/cdi"))
     with _locked(folder):
-        link = HttpLink(connection)
+        link = HttpLink(beside.connection) if beside else _link(settings, node, folder)
         try:
             host = _simulated_host(machine, node, folder) if machine else _real_host(root, folder, settings, file)
             cards = await _cards(host.drivers, settings, file)
@@ -134,8 +138,23 @@ async def _cards(
     return [(under_rules(found, driver.simulated, settings.rules), found) for driver, found in cards]
 
 
-def _connection(settings: AgentSettings) -> Connection:
-    return find(settings.server, _text(Path(settings.token_file), "the token") if settings.token_file else None)
+def _link(settings: AgentSettings, node: str, folder: Path) -> HttpLink:
+    """With a join token the agent uses its own token, and otherwise any that it is given."""
+
+    def join_token() -> str:
+        if settings.join_token_file:
+            return read_token(Path(settings.join_token_file), "the join token")
+        return checked_token(os.environ.get("PARTITA_JOIN_TOKEN", ""))
+
+    has_own = (folder / TOKEN_FILE).exists()
+    # Once it has enrolled, the join token's file may be removed.
+    enrols = bool(has_own and settings.join_token_file) or bool(join_token())
+    file = Path(settings.token_file) if settings.token_file and not enrols else None
+    # A person's login is not for a service to borrow.
+    connection = find(settings.server, read_token(file) if file else None, settings.ca_file, use_login=False)
+    if enrols or (has_own and not file and not os.environ.get("PARTITA_TOKEN")):
+        return HttpLink(connection, OwnToken(node, folder, join_token))
+    return HttpLink(connection, GivenToken(connection.token, file))
 
 
 def _node_name(settings: AgentSettings) -> str:

@@ -10,6 +10,7 @@ from cyclopts import Group, Parameter
 from partita.api import LONGEST_WAIT
 from partita.api.replies import Error, Page
 from partita.cli.failure import Usage
+from partita.cli.secrecy import without_secrets
 from partita.cli.terminal import show_json
 from partita.client import Client, Refused
 from partita.core import names
@@ -37,7 +38,10 @@ class Common:
     """Print JSON for scripts, in the API's shapes."""
 
     server: Annotated[str | None, Parameter(metavar="URL")] = None
-    """By default PARTITA_SERVER, or else the server that you run on this machine."""
+    """By default PARTITA_SERVER, then the server that you run on this machine, then that of `partita login`."""
+
+    ca: Annotated[str | None, Parameter(metavar="FILE")] = None
+    """The authority that signed the server's certificate. By default PARTITA_CA, the login's, or the system's."""
 
 
 @Parameter(name="*", group=_COMMON)
@@ -53,11 +57,12 @@ COMMON, IN_PROJECT = Common(), InProject()
 @contextmanager
 def connected(options: Common) -> Iterator[Client]:
     try:
-        with Client(options.server, project=options.project if isinstance(options, InProject) else None) as client:
+        project = options.project if isinstance(options, InProject) else None
+        with Client(options.server, project=project, ca=options.ca) as client:
             yield client
     except Refused as error:
         if options.json:
-            show_json(Error(error.code, error.args[0], error.reasons or None))
+            show_json(Error(error.code, without_secrets(error.args[0]), error.reasons or None))
         raise
     except UnicodeEncodeError as error:
         raise Usage(f"{quoted(error.object)} is not UTF-8 text") from None

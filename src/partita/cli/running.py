@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import resource
 import signal
 from collections.abc import Callable, Coroutine
@@ -14,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from partita.cli.failure import Usage
+from partita.cli.secrecy import Discreet
 from partita.core.errors import Invalid
 from partita.formats.documents import read
 from partita.formats.typed import convert
@@ -21,21 +23,28 @@ from partita.simulator.machine import Faults
 
 S = TypeVar("S", bound=Struct)
 
+_PATHS = ("data", "tls_cert", "tls_key", "state", "ca_file", "token_file", "join_token_file", "cdi_dir", "metrics_file")
+
 
 def settings_from(file: Path | None, kind: type[S], check: Callable[[S], S], flags: dict[str, object]) -> S:
     """The file's settings, or the defaults, with the given flags over them. Paths in a file start at its folder."""
     settings = read(file, kind, check) if file else kind()
     fields = asdict(settings)
-    for name in ("data", "state", "token_file", "cdi_dir", "metrics_file"):
+    for name in _PATHS:
         if file and fields.get(name):
-            fields[name] = str(file.parent / Path(fields[name]).expanduser())
+            fields[name] = _beside(file, fields[name])
     if file and fields.get("trusted_keys"):
-        fields["trusted_keys"] = tuple(str(file.parent / Path(key).expanduser()) for key in fields["trusted_keys"])
+        fields["trusted_keys"] = tuple(_beside(file, key) for key in fields["trusted_keys"])
     try:
         given = convert(flags, kind)
     except Invalid as error:
-        raise Usage(f"--{error}") from None
+        raise Usage(f"--{str(error.path[0]).replace('_', '-')}: {error.problem}") from None
     return kind(**fields | {name: getattr(given, name) for name in flags})
+
+
+def _beside(file: Path, path: str) -> str:
+    # pathlib's raises for a user that does not exist.
+    return str(file.parent / os.path.expanduser(path))  # noqa: PTH111
 
 
 def given(**flags: object) -> dict[str, object]:
@@ -54,7 +63,9 @@ def faults_from(delay: float, failure_rate: float) -> Faults:
 
 def run_until_stopped(main: Coroutine[Any, Any, None], level: int = logging.INFO) -> None:
     """Ctrl-C and SIGTERM cancel it, and that is a clean end."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(Discreet("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("partita").setLevel(level)
     # Each agent keeps connections open, and the usual soft limit is 1,024.
     with suppress(ValueError, OSError):

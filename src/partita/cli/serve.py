@@ -16,6 +16,9 @@ def serve(
     db: str | None = None,
     host: str | None = None,
     port: int | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    plain_http: bool = False,
     settings: Path | None = None,
     restored: bool = False,
     agent: bool = False,
@@ -33,10 +36,17 @@ def serve(
         The folder for the ledger. By default ~/.local/share/partita.
     db
         The ledger as a URL, such as postgresql://partita@db/partita, which any number of replicas can share.
+        With neither this nor --data: PARTITA_DB, which keeps a password off the command line.
     host
         The address to listen on. By default 127.0.0.1.
     port
         By default 7878. With 0, any free port.
+    tls_cert
+        A PEM file of the server's certificate, and then any intermediates. SIGHUP reads it again.
+    tls_key
+        A PEM file of its private key.
+    plain_http
+        Serve beyond loopback without TLS, as behind a proxy that provides it.
     settings
         A YAML file of settings. Flags override it.
     restored
@@ -58,7 +68,9 @@ def serve(
     if not agent and (agent_settings or node or root):
         raise Usage("--agent-settings, --node and --root go with --agent")
     its_settings = hosts.agent_settings(agent_settings, None, node, None)
-    chosen = server_settings(settings, data, db, host, port)
+    chosen = server_settings(
+        settings, data, db, host, port, tls_cert=tls_cert, tls_key=tls_key, plain_http=plain_http or None
+    )
     default_data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "partita"
 
     async def main() -> None:

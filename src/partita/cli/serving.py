@@ -1,16 +1,21 @@
 """Puts a server together from its settings, for `serve` and `demo`."""
 
+import asyncio
 import gc
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import re
+import signal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from partita.cli.failure import Failure, Usage
 from partita.cli.running import given, settings_from
-from partita.client.connection import Connection, announced
+from partita.client.connection import Connection, announced, is_loopback
 from partita.core.sessions import new_epoch
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
@@ -21,6 +26,7 @@ from partita.server.auth import TOKEN_FILE, Tokens, stored_admin_token
 from partita.server.hosting import hosted, listen, local_url
 from partita.server.service import Service
 from partita.server.settings import ServerSettings, checked
+from partita.server.tls import BadCertificate, Certificate
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +42,42 @@ class Serving(NamedTuple):
 
 
 def server_settings(
-    file: Path | None, data: Path | None, db: str | None, host: str | None, port: int | None
+    file: Path | None,
+    data: Path | None,
+    db: str | None,
+    host: str | None,
+    port: int | None,
+    *,
+    use_environment: bool = True,
+    **flags: object,
 ) -> ServerSettings:
     if data and db:
         raise Usage("give --data or --db, not both")
+    if use_environment and not db and (named := os.environ.get("PARTITA_DB", "").strip()):
+        if data:
+            raise Usage("give --data or PARTITA_DB, not both")
+        db = named
     # Either flag replaces whichever of the two the file has.
     store = {"data": data and str(data), "db": db} if data or db else {}
-    return settings_from(file, ServerSettings, checked, given(host=host, port=port) | store)
+    settings = settings_from(file, ServerSettings, checked, given(host=host, port=port, **flags) | store)
+    if settings.data and re.search(r"(^|/)postgres(ql)?:/", settings.data):
+        raise Usage("--data is a folder; give a database's URL with --db")
+    return settings
+
+
+def certificate_for(settings: ServerSettings) -> Certificate | None:
+    """None if the server may do without."""
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise Usage("--tls-cert and --tls-key go together")
+    if not (settings.tls_cert or settings.plain_http or is_loopback(settings.host)):
+        raise Usage(
+            f"on {settings.host}, tokens would cross the network unencrypted. Give --tls-cert and --tls-key,"
+            " or --plain-http where something else protects them"
+        )
+    try:
+        return Certificate(Path(settings.tls_cert), Path(settings.tls_key or "")) if settings.tls_cert else None
+    except BadCertificate as error:
+        raise Failure(str(error)) from None
 
 
 @asynccontextmanager
@@ -53,6 +88,7 @@ async def serving(
     token = os.environ.get("PARTITA_ADMIN_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise Failure("PARTITA_ADMIN_TOKEN may have only printable ASCII characters, since it travels in a header")
+    tls = certificate_for(settings)
     # A full collection walks the whole fleet. This makes them rare, and freezing what is loaded makes them short.
     gc.set_threshold(20_000)
     async with AsyncExitStack() as stack:
@@ -76,6 +112,8 @@ async def serving(
                 source, share_token = str(folder / TOKEN_FILE), True
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 token = stored_admin_token(Path(source))
+                if database.shared:
+                    log.warning("other replicas do not know this one's admin token; set PARTITA_ADMIN_TOKEN on all")
             if restored:
                 await ledger.write(
                     "operator", lambda fleet, context: new_epoch(fleet, context, "started with --restored")
@@ -84,13 +122,42 @@ async def serving(
             for name, bitstream in (await ledger.read()).bitstreams.items():
                 if bitstream.file and not service.trusted.trusts(bitstream.file.signer):
                     log.warning("no trusted key has signed the bitstream %s, so programming it will fail", name)
-            await stack.enter_async_context(hosted(service, listener))
+            await stack.enter_async_context(hosted(service, listener, tls.context if tls else None))
         except (StoreError, OSError) as error:
             raise Failure(str(error)) from None
 
-        url = local_url(listener)
+        own = Connection(local_url(listener, "https" if tls else "http"), token, certificate=tls.pem if tls else None)
+        stack.enter_context(_known_here(own if share_token else replace(own, token=None), tls))
+        yield Serving(service, own, database.name, folder, source)
+
+
+@contextmanager
+def _known_here(connection: Connection, tls: Certificate | None) -> Iterator[None]:
+    """Keeps the note for this user's other terminals. SIGHUP renews the certificate, for them too."""
+
+    def announce(current: Connection) -> None:
+        note.close()
         try:
-            stack.enter_context(announced(Connection(url, token if share_token else None)))
+            note.enter_context(announced(current))
         except OSError as error:
             log.warning("other terminals will need PARTITA_SERVER and PARTITA_TOKEN: %s", error)
-        yield Serving(service, Connection(url, token), database.name, folder, source)
+
+    def renew(tls: Certificate) -> None:
+        try:
+            tls.load()
+        except BadCertificate as error:
+            log.error("%s; the server keeps the certificate that it has", error)
+            return
+        # The agents in this process share this context.
+        connection.trust.load_verify_locations(cadata=tls.pem)
+        announce(replace(connection, certificate=tls.pem))
+        log.info("the certificate was read again")
+
+    with ExitStack() as note:
+        announce(connection)
+        if tls:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, renew, tls)
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().remove_signal_handler(signal.SIGHUP)

@@ -4,13 +4,11 @@ import base64
 import hashlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import httpx
 import msgspec
 
-from partita.api import LONGEST_WAIT
 from partita.api.replies import (
     Accelerator,
     Availability,
@@ -21,42 +19,23 @@ from partita.api.replies import (
     Event,
     Explanation,
     Model,
+    NewToken,
     Node,
     Page,
+    Project,
     Status,
+    Token,
 )
-from partita.client.connection import find
-from partita.client.errors import PartitaError, decoded, refused, succeeded, unreachable
+from partita.client.errors import PartitaError, decoded, refused, succeeded
+from partita.client.session import Session
+from partita.core.access import Role, TokenName, TokenSpec
 from partita.core.model import Use
 from partita.core.names import Name
 from partita.core.requests import ClaimSpec, Policy, Request
 
-T = TypeVar("T")
-Query = Mapping[str, str | float | Sequence[str] | None]
 
-_PAGE = 500
-
-
-class Client:
+class Client(Session):
     """One server, over kept connections. It may be shared between threads."""
-
-    def __init__(
-        self, server: str | None = None, token: str | None = None, *, project: str | None = None, timeout: float = 30
-    ) -> None:
-        connection = find(server, token)
-        self.server = connection.server
-        self.project = project
-        self._timeout = timeout
-        self._http = httpx.Client(base_url=connection.server, headers=connection.headers, trust_env=False)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
 
     def claim(
         self,
@@ -255,29 +234,46 @@ class Client:
     def status(self) -> Status:
         return decoded(self._send("GET", "/v1/status", {}), Status)
 
-    def _pages(self, path: str, query: Query, page_type: type[Page[T]]) -> Iterator[T]:
-        after = None
-        while True:
-            page = decoded(self._send("GET", path, {**query, "limit": _PAGE, "after": after}), page_type)
-            yield from page.items
-            if (after := page.next) is None:
-                return
+    def whoami(self) -> Token:
+        return decoded(self._send("GET", "/v1/token", {}), Token)
 
-    def _send(self, method: str, path: str, query: Query, body: object = None, wait: float = 0) -> httpx.Response:
-        params: dict[str, Any] = {key: v for key, v in {**query, "wait": wait or None}.items() if v is not None}
-        content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        headers = {"Content-Type": "application/octet-stream"} if isinstance(body, bytes) else None
-        timeout = self._timeout + min(max(0, wait), LONGEST_WAIT)
-        try:
-            return self._http.request(method, path, params=params, content=content, headers=headers, timeout=timeout)
-        except httpx.RequestError as error:
-            raise unreachable(self.server, error) from error
+    def create_token(
+        self,
+        name: str | None,
+        role: Role,
+        *,
+        project: str | None = None,
+        node: str | None = None,
+        seconds: float | None = None,
+        uses: int | None = None,
+    ) -> NewToken:
+        """Only this reply has its `secret`. An agent's takes no name, since it is named after its node."""
+        spec = TokenSpec(role, name, project, node, seconds, uses)
+        return decoded(self._send("POST", "/v1/tokens", {}, spec), NewToken)
+
+    def tokens(self, *, role: Role | None = None, project: str | None = None) -> Iterator[Token]:
+        return self._pages("/v1/tokens", {"role": role, "project": project}, Page[Token])
+
+    def revoke_token(self, name: str) -> None:
+        succeeded(self._send("DELETE", _path("token", name, TokenName), {}))
+
+    def create_project(self, name: str, *, raw: bool = False) -> Project:
+        return decoded(self._send("POST", "/v1/projects", {}, {"name": name, "raw": raw}), Project)
+
+    def projects(self) -> Iterator[Project]:
+        return self._pages("/v1/projects", {}, Page[Project])
+
+    def set_project(self, name: str, *, raw: bool) -> Project:
+        return decoded(self._send("PUT", _path("project", name), {}, {"raw": raw}), Project)
+
+    def delete_project(self, name: str) -> None:
+        succeeded(self._send("DELETE", _path("project", name), {}))
 
 
-def _path(noun: str, name: str) -> str:
+def _path(noun: str, name: str, spelling: Any = Name) -> str:
     """Only a valid name is safe in a path: an empty one, `..` or `a/b` would reach another route."""
     try:
-        return f"/v1/{noun}s/{msgspec.convert(name, Name)}"
+        return f"/v1/{noun}s/{msgspec.convert(name, spelling)}"
     except msgspec.ValidationError:
         raise refused(404, Error("not_found", f"There is no {noun} {name!r}: that is not a valid name.")) from None
 

@@ -1,12 +1,15 @@
-"""Which server to talk to, and with what token.
+"""Which server to talk to, with what token, and how to know it.
 
 A server on this machine leaves a note in its user's cache folder, so that a second terminal needs no set-up.
 """
 
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from functools import cache
+from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
@@ -14,38 +17,119 @@ import msgspec
 
 from partita.api import DEFAULT_PORT
 from partita.client.errors import PartitaError
+from partita.client.private import checked_token, write_private
 
 
-class Connection(msgspec.Struct, frozen=True):
+class Connection(msgspec.Struct, frozen=True, omit_defaults=True):
     server: str
     token: str | None
+    # A file of the authorities to trust, in place of the system's.
+    ca: str | None = None
+    # The very certificate of a server on this machine, whatever names it has.
+    certificate: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Connection({self.server!r})"
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
+        return {"Content-Type": "application/json"} | bearer(self.token)
+
+    @property
+    def trust(self) -> ssl.SSLContext:
+        return _trust(self.ca, self.certificate)
 
 
-def find(server: str | None = None, token: str | None = None) -> Connection:
-    """Arguments come first, then PARTITA_SERVER and PARTITA_TOKEN, then the newest server that this user runs here."""
+def bearer(token: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+@cache
+def _trust(ca: str | None, certificate: str | None) -> ssl.SSLContext:
+    """Loading the certificates is slow, and a demo has many links."""
+    if certificate:
+        context = ssl.create_default_context(cadata=certificate)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.check_hostname = False
+        return context
+    try:
+        return ssl.create_default_context(cadata=None if ca is None else _pem(ca))
+    except (ssl.SSLError, ValueError):
+        raise PartitaError(f"the CA file {ca} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise PartitaError(f"cannot read the CA file {ca}: {error.strerror}") from None
+
+
+def _pem(path: str) -> str:
+    """Never empty, which would stand for the system's authorities."""
+    return Path(path).read_text("ascii", errors="ignore") + "\n"
+
+
+def find(
+    server: str | None = None, token: str | None = None, ca: str | None = None, *, use_login: bool = True
+) -> Connection:
+    """Arguments come first, and then the environment. docs/access.md gives the whole order."""
     server = server or os.environ.get("PARTITA_SERVER")
-    token = (token or os.environ.get("PARTITA_TOKEN") or "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise PartitaError("the token has characters that no token has; copy it again")
-    server = _checked(server) if server else None
-    for local in () if server and token else _running():
-        # A note's token goes to that server and no other.
-        if server is None or server.replace("//localhost:", "//127.0.0.1:") == local.server:
-            return Connection(local.server, token or local.token)
-    return Connection(server or f"http://127.0.0.1:{DEFAULT_PORT}", token or None)
+    token = checked_token(token or os.environ.get("PARTITA_TOKEN") or "")
+    ca = ca or os.environ.get("PARTITA_CA") or None
+    named = checked_address(server) if server else None
+    if named and ca and named.startswith("http:") and not is_loopback(httpx.URL(named).host):
+        raise PartitaError(f"a CA file is given, but {named} would not use TLS; write https://")
+    if named and token and (ca or named.startswith("http:")):
+        return Connection(named, token, ca)
+    running = list(_running())
+    logins = [login] if use_login and (login := stored_login()) else []
+    server = named or next((known.server for known in running + logins), f"http://127.0.0.1:{DEFAULT_PORT}")
+    # What is stored for a server goes to that server and no other.
+    its = [known for known in logins + running if _same(known.server, server)]
+    token = token or next((known.token for known in its if known.token), "")
+    certificate = None if named and ca else next((known.certificate for known in its if known.certificate), None)
+    ca = ca or next((known.ca for known in its if known.ca), None)
+    if its and (certificate or server.startswith("http:")):
+        # `localhost` might lead to another program, on ::1.
+        server = its[0].server
+    return Connection(server, token or None, ca, certificate)
 
 
-def _checked(server: str) -> str:
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _same(one: str, other: str) -> bool:
+    return one.replace("//localhost:", "//127.0.0.1:") == other.replace("//localhost:", "//127.0.0.1:")
+
+
+def checked_address(server: str) -> str:
+    if set(server) & set("@?#"):
+        raise PartitaError("a server's address has no user, password or query; a token goes in PARTITA_TOKEN")
     address = (server if "://" in server else f"http://{server}").strip().rstrip("/")
     with suppress(httpx.InvalidURL):
         url = httpx.URL(address)
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
             return address
     raise PartitaError(f"{server!r} is not a server's address, such as http://127.0.0.1:{DEFAULT_PORT}")
+
+
+def login_file() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "partita" / "login.json"
+
+
+def stored_login() -> Connection | None:
+    path = login_file()
+    try:
+        login = msgspec.json.decode(path.read_text("utf-8-sig"), type=Connection)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        # A service may have a home that it cannot enter.
+        return None
+    except (OSError, ValueError, RecursionError):
+        raise PartitaError(f"{path} is damaged; `partita logout` removes it") from None
+    return Connection(checked_address(login.server), checked_token(login.token or ""), login.ca)
+
+
+def store_login(login: Connection) -> None:
+    write_private(login_file(), msgspec.json.encode(login) + b"\n")
 
 
 def _folder() -> Path:

@@ -1,5 +1,6 @@
 """One hierarchy of errors, and the one place where a reply becomes one."""
 
+import ssl
 from typing import TypeVar
 
 import httpx
@@ -9,6 +10,9 @@ from partita.api.replies import Error
 
 T = TypeVar("T")
 
+# OpenSSL's X509_V_ERR codes for a chain that ends at no trusted authority.
+_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+
 
 class PartitaError(Exception):
     """Anything that a call to the server can end in."""
@@ -16,6 +20,10 @@ class PartitaError(Exception):
 
 class Unreachable(PartitaError):
     """No answer came. A write may still have happened, so repeat a claim under the same name."""
+
+
+class NotSecured(Unreachable):
+    """A server is there, but no TLS connection to it could be made."""
 
 
 class Refused(PartitaError):
@@ -34,6 +42,10 @@ class Invalid(Refused):
 
 
 class Unauthorized(Refused):
+    pass
+
+
+class Forbidden(Refused):
     pass
 
 
@@ -59,6 +71,7 @@ class TooComplex(Refused):
 _BY_CODE: dict[str, type[Refused]] = {
     "invalid": Invalid,
     "unauthorized": Unauthorized,
+    "forbidden": Forbidden,
     "not_found": NotFound,
     "name_taken": NameTaken,
     "no_capacity": NoCapacity,
@@ -71,7 +84,19 @@ def refused(status: int, error: Error) -> Refused:
 
 
 def unreachable(server: str, error: Exception) -> Unreachable:
+    tls: BaseException | None = error
+    while tls is not None and not isinstance(tls, ssl.SSLError):
+        tls = tls.__cause__ or tls.__context__
+    if isinstance(tls, ssl.SSLCertVerificationError):
+        advice = (
+            ". Give the CA file that signed it, such as in PARTITA_CA" if tls.verify_code in _UNKNOWN_ISSUER else ""
+        )
+        return NotSecured(f"cannot trust the server at {server}: {tls.verify_message.removesuffix('.')}{advice}")
+    if tls is not None and getattr(tls, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return NotSecured(f"the server at {server} does not speak TLS; is its address http://?")
     cause = "no answer in time" if isinstance(error, httpx.TimeoutException) else str(error) or type(error).__name__
+    if server.startswith("http:") and isinstance(error, httpx.RemoteProtocolError | httpx.ReadError):
+        cause = "it closed the connection. If it serves TLS, write https://"
     return Unreachable(f"cannot reach the server at {server}: {cause}")
 
 

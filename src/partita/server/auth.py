@@ -1,34 +1,51 @@
-"""Tokens."""
+"""Whose token a request bears."""
 
-import hashlib
 import os
 import secrets
+import time
 from pathlib import Path
+
+from partita.api.tokens import hashed, name_in
+from partita.core.access import Token, Unauthorized
+from partita.core.fleet import Fleet
+from partita.core.tokens import valid
+from partita.ledger.ledger import Ledger
 
 TOKEN_FILE = "admin-token"
 
 
-class Unauthorized(Exception):
-    pass
-
-
 class Tokens:
+    """The server's own admin token, which needs no ledger, and the ledger's.
+
+    Hashes are compared, so the time that a comparison takes says nothing of a token.
+    """
+
     def __init__(self, admin: str) -> None:
-        # Looked up by hash, so that the time a comparison takes says nothing of the token.
-        self._names = {_hashed(admin): "admin"}
+        self.admin = Token("admin", "admin", hashed(admin))
 
-    def who(self, authorization: str | None) -> str:
-        """The name that history records for the bearer."""
-        scheme, _, token = (authorization or "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+    async def bearer(self, ledger: Ledger, authorization: str | None) -> Token:
+        """A replica may be a moment behind, so a request checks again once it has caught up."""
+        scheme, _, text = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer" or not (text := text.strip()):
             raise Unauthorized("A token is needed, in the header `Authorization: Bearer TOKEN`.")
-        if (name := self._names.get(_hashed(token.strip()))) is None:
-            raise Unauthorized("The token is not one that this server knows.")
-        return name
+        its_hash = hashed(text)
+        return self.admin if its_hash == self.admin.hash else await _found(ledger, name_in(text), its_hash)
+
+    async def confirm(self, ledger: Ledger, token: Token) -> None:
+        if token is not self.admin:
+            await _found(ledger, token.name, token.hash)
+
+    def check(self, fleet: Fleet, token: Token) -> None:
+        if token is not self.admin:
+            valid(fleet, token.name, token.hash, time.time())
 
 
-def _hashed(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+async def _found(ledger: Ledger, name: str, its_hash: str) -> Token:
+    try:
+        return valid(ledger.peek(), name, its_hash, time.time())
+    except Unauthorized:
+        # Another replica may just have made it.
+        return valid(await ledger.read(), name, its_hash, time.time())
 
 
 def stored_admin_token(path: Path) -> str:

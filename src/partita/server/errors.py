@@ -6,10 +6,10 @@ from http import HTTPStatus
 from litestar.exceptions import HTTPException
 
 from partita.api import MAX_FILE
+from partita.api.protocol import UnsupportedProtocol
 from partita.api.replies import Error
-from partita.core import errors
+from partita.core import access, errors
 from partita.ledger.store.database import StoreError
-from partita.server.auth import Unauthorized
 
 MAX_BODY = 8 * 2**20
 
@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 # Any other rejection conflicts with the present state.
 _STATUSES = {
     errors.Invalid.code: 400,
+    UnsupportedProtocol.code: 400,
+    access.Unauthorized.code: 401,
+    access.Forbidden.code: 403,
     errors.NotFound.code: 404,
     errors.TooComplex.code: 422,
     errors.Interrupted.code: 503,
@@ -35,8 +38,6 @@ def as_reply(error: Exception) -> tuple[int, Error]:
         reasons = error.reasons if isinstance(error, errors.NoCapacity) else None
         models = error.models if isinstance(error, errors.UnknownModels) else None
         return _STATUSES.get(error.code, 409), Error(error.code, str(error), reasons, models)
-    if isinstance(error, Unauthorized):
-        return 401, Error("unauthorized", str(error))
     if isinstance(error, StoreError):
         return 503, Error("unavailable", f"The server {error}. A claim can safely be repeated under the same name.")
     if isinstance(error, HTTPException):

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator, Generator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -27,15 +28,15 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=4096)
 
 
-def local_url(listener: socket.socket) -> str:
+def local_url(listener: socket.socket, scheme: str = "http") -> str:
     """Where programs on this machine reach it."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 @asynccontextmanager
-async def hosted(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+async def hosted(service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
     config = uvicorn.Config(
         make_app(service),
         lifespan="off",
@@ -48,6 +49,8 @@ async def hosted(service: Service, listener: socket.socket) -> AsyncIterator[Non
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     await service.add_builtin_models()
     clock = asyncio.create_task(service.keep_up())

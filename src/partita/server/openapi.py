@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from partita.api import protocol
 from partita.api.replies import Error
 from partita.server.routes.ledger import VERSION
-from partita.server.routing import Raw, Route
+from partita.server.routing import ANY_TOKEN, LONGEST_NAME, Raw, Route
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:
@@ -37,18 +38,25 @@ def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> 
             return {"content": {"application/octet-stream" if body is bytes else "*/*": {}}}
         return {} if body is None else {"content": {"application/json": {"schema": schemas[body]}}}
 
-    errors = {400, *route.errors, *(() if route.public else (401, 503)), *((413,) if route.body else ())}
+    errors = {400, *route.errors, *((401, 503) if route.roles else ()), *((413,) if route.body else ())}
+    errors |= {403} if route.roles and route.roles != ANY_TOKEN else set()
     summary, _, description = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
     parameters = [
         {"name": name, "in": "query", "required": name in query["required"], "schema": _given(schema)}
         for name, schema in query["properties"].items()
     ]
     if "{name}" in route.path:
-        parameters.insert(0, {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}})
+        schema = {"type": "string", "maxLength": LONGEST_NAME}
+        parameters.insert(0, {"name": "name", "in": "path", "required": True, "schema": schema})
+    if route.is_for_agents:
+        schema = {"type": "integer", "minimum": protocol.OLDEST, "maximum": protocol.NEWEST, "default": 1}
+        parameters.append({"name": protocol.HEADER, "in": "header", "required": False, "schema": schema})
+    callers = f"Roles: {', '.join(route.roles)}." if route.roles else "It needs no token."
     operation = {
         "operationId": route.handler.__name__,
         "summary": summary,
-        "description": description,
+        "description": f"{description}\n\n{callers}".strip(),
+        "x-roles": list(route.roles),
         "parameters": parameters,
         "responses": {
             str(status): {"description": HTTPStatus(status).phrase, **content(body)}
@@ -57,7 +65,7 @@ def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> 
     }
     if route.body:
         operation["requestBody"] = {"required": True, **content(route.body)}
-    return operation | ({"security": []} if route.public else {})
+    return operation | ({} if route.roles else {"security": []})
 
 
 def _given(schema: dict[str, Any]) -> dict[str, Any]:

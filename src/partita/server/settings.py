@@ -7,14 +7,18 @@ from msgspec import Meta, Struct
 from partita.api import DEFAULT_PORT
 from partita.core.errors import Invalid
 from partita.core.names import Word
+from partita.formats.paths import FilePath
 from partita.ledger.store.opening import LOCK_SECONDS
 
-Path = Annotated[str, Meta(min_length=1, max_length=4096)]
+Path = Annotated[FilePath, Meta(min_length=1)]
 
 
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     host: Word = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    plain_http: bool = False
     data: Path | None = None
     db: Path | None = None
     silent_after_seconds: Annotated[float, Meta(ge=0.1, le=86400)] = 60

@@ -75,7 +75,8 @@ def availability(rooms: Mapping[str, int]) -> replies.Availability:
     return replies.Availability(*available(rooms))
 
 
-def device(fleet: Fleet, device: Device) -> replies.Device:
+def device(fleet: Fleet, device: Device, project: str | None = None) -> replies.Device:
+    """With `project`, as its members may see it."""
     report, model = device.report, device.model
     closed = device.closed and device.closed.value
     if device.closed is Closed.HELD_BACK and device.held_back:
@@ -101,7 +102,7 @@ def device(fleet: Fleet, device: Device) -> replies.Device:
         layout=device.grants[0].partition.layout if device.grants else report.layout,
         closed=closed,
         remarks=[*report.remarks, *_unknown_bitstreams(fleet, device)],
-        holdings=list(_holdings(fleet, device)),
+        holdings=[_seen_by(project, holding) for holding in _holdings(fleet, device)],
         available=availability(device.stock.rooms() if device.stock else {}),
     )
 
@@ -113,6 +114,12 @@ def _unknown_bitstreams(fleet: Fleet, device: Device) -> dict[str, None]:
     return {
         f"it holds {name}, which matches no bitstream in the catalogue and offers nothing": None for name in unknown
     }
+
+
+def _seen_by(project: str | None, holding: replies.Holding) -> replies.Holding:
+    if project not in (None, holding.project):
+        holding.project = holding.claim = holding.handle = None
+    return holding
 
 
 def _holdings(fleet: Fleet, device: Device) -> Iterator[replies.Holding]:

@@ -6,12 +6,11 @@ from msgspec import Meta
 
 from partita.api import replies
 from partita.core.errors import Invalid, Rejected
-from partita.core.names import Name
 from partita.formats.attach import RENDERERS, Format
 from partita.formats.attach.details import Held, Part
 from partita.server import views
-from partita.server.routes.claims import DEFAULT_PROJECT
-from partita.server.routing import Call, Query, Raw, Reply, route
+from partita.server.routes.claims import Project
+from partita.server.routing import CLAIMANTS, Call, Query, Raw, Reply, route
 
 _ADVICE = {
     "reserved": "Wait until it is ready.",
@@ -27,15 +26,15 @@ class NotReady(Rejected):
 
 class AttachQuery(Query, frozen=True):
     format: Format
-    project: Name = DEFAULT_PROJECT
+    project: Project = None
     grant: Annotated[int, Meta(ge=0, description="Only the grant at this index, counting from 0.")] | None = None
 
 
-@route("GET", "/v1/claims/{name}/attach", {200: Raw}, query=AttachQuery, errors=(404, 409))
+@route("GET", "/v1/claims/{name}/attach", {200: Raw}, roles=CLAIMANTS, query=AttachQuery, errors=(404, 409))
 async def attach_claim(call: Call[AttachQuery, None]) -> Reply:
     """What a VM, a container or a shell needs to use a ready claim, as text in that consumer's format."""
-    query, fleet = call.query, await call.service.ledger.read()
-    claim = views.claim(fleet, fleet.claim(query.project, call.name))
+    query, fleet = call.query, await call.read()
+    claim = views.claim(fleet, fleet.claim(call.project(query.project), call.name))
     renderer = RENDERERS[query.format]
     text = renderer.render(Held(claim.project, claim.name, _parts(claim, query)))
     return 200, Raw(text.encode(), renderer.media_type)

@@ -18,21 +18,21 @@ from partita.formats.signatures import TrustedKeys, Untrusted
 from partita.formats.typed import convert, decode_json
 from partita.server import views
 from partita.server.paging import Paged
-from partita.server.routing import Call, Query, Raw, Reply, pairs, route
+from partita.server.routing import ADMINS, AGENTS, USERS, Call, Query, Raw, Repeated, Reply, pairs, route
 
 
 class BitstreamsQuery(Paged, frozen=True):
-    tag: Annotated[list[str], Meta(description="All must be there.")] = field(default_factory=list)
-    property: Annotated[list[str], Meta(description="`KEY=VALUE`; all must match.")] = field(default_factory=list)
+    tag: Annotated[Repeated, Meta(description="All must be there.")] = field(default_factory=list)
+    property: Annotated[Repeated, Meta(description="`KEY=VALUE`; all must match.")] = field(default_factory=list)
     function: Annotated[Word, Meta(description="A function's name or id.")] | None = None
     region: Word | None = None
 
 
 class UploadQuery(Query, frozen=True):
-    tag: list[str] = field(default_factory=list)
-    property: Annotated[list[str], Meta(description="`KEY=VALUE`.")] = field(default_factory=list)
+    tag: Repeated = field(default_factory=list)
+    property: Annotated[Repeated, Meta(description="`KEY=VALUE`.")] = field(default_factory=list)
     region: Annotated[Word, Meta(description="The region type, if the file names none.")] | None = None
-    function: Annotated[list[str], Meta(description="`NAME=UNITS`, if it names none.")] = field(default_factory=list)
+    function: Annotated[Repeated, Meta(description="`NAME=UNITS`, if it names none.")] = field(default_factory=list)
     signature: Annotated[Text, Meta(description="A detached signature of the file, in base64.")] | None = None
     replace: Annotated[bool, Meta(description="Replace another file of this name.")] = False
 
@@ -41,13 +41,13 @@ class DownloadQuery(Query, frozen=True):
     checksum: Annotated[Word, Meta(description="Only if it is this file.")] | None = None
 
 
-@route("GET", "/v1/bitstreams", {200: replies.Page[replies.Bitstream]}, query=BitstreamsQuery)
+@route("GET", "/v1/bitstreams", {200: replies.Page[replies.Bitstream]}, roles=USERS, query=BitstreamsQuery)
 async def list_bitstreams(call: Call[BitstreamsQuery, None]) -> Reply:
     """Bitstreams, by name. Tags and properties match in any letter case."""
     query = call.query
     after, tags = query.cursor(str) or "", set(map(normal_tag, query.tag))
     properties = [(normal_key(key), normal_id(value).lower()) for key, value in pairs(query.property, "property")]
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     matching = (
         (name, one)
         for name, one in sorted(fleet.bitstreams.items())
@@ -60,20 +60,20 @@ async def list_bitstreams(call: Call[BitstreamsQuery, None]) -> Reply:
     return 200, query.page(matching, views.bitstream)
 
 
-@route("GET", "/v1/bitstreams/{name}", {200: replies.Bitstream}, errors=(404,))
+@route("GET", "/v1/bitstreams/{name}", {200: replies.Bitstream}, roles=USERS, errors=(404,))
 async def get_bitstream(call: Call[Query, None]) -> Reply:
     """One bitstream."""
-    return 200, views.bitstream((await call.service.ledger.read()).bitstream(call.name))
+    return 200, views.bitstream((await call.read()).bitstream(call.name))
 
 
-@route("POST", "/v1/bitstreams", {200: replies.Bitstream}, body=Bitstream, errors=(409,))
+@route("POST", "/v1/bitstreams", {200: replies.Bitstream}, roles=ADMINS, body=Bitstream, errors=(409,))
 async def add_bitstream(call: Call[Query, Bitstream]) -> Reply:
     """Register a bitstream with no file. One that a claim uses cannot change.
 
     With an `id`, it is one that is programmed offline. Without, it is for simulated hardware.
     """
     bitstream = _storable(normalised(call.body))
-    await call.service.ledger.write(call.who, partial(catalogue.add_bitstreams, bitstreams=[bitstream]))
+    await call.write(partial(catalogue.add_bitstreams, bitstreams=[bitstream]))
     return 200, views.bitstream(bitstream)
 
 
@@ -81,6 +81,7 @@ async def add_bitstream(call: Call[Query, Bitstream]) -> Reply:
     "POST",
     "/v1/bitstreams/{name}/file",
     {201: replies.Bitstream, 200: replies.Bitstream},
+    roles=ADMINS,
     query=UploadQuery,
     body=bytes,
     errors=(409,),
@@ -91,7 +92,9 @@ async def upload_bitstream(call: Call[UploadQuery, bytes]) -> Reply:
     bitstream = await asyncio.to_thread(_uploaded, call.name, call.body, call.query, call.service.trusted)
     assert bitstream.file is not None
     command = partial(catalogue.upload_bitstream, bitstream=bitstream, replace=call.query.replace)
-    is_new = await call.service.files.change(call.who, command, bitstream.file.checksum, call.body)
+    is_new = await call.service.files.change(
+        call.token.holder, call.guarded(command), bitstream.file.checksum, call.body
+    )
     return 201 if is_new else 200, views.bitstream(bitstream)
 
 
@@ -112,10 +115,18 @@ def _storable(bitstream: Bitstream) -> Bitstream:
         raise Invalid(f"the bitstream does not fit the catalogue: {error}") from None
 
 
-@route("GET", "/v1/bitstreams/{name}/file", {200: Raw}, query=DownloadQuery, errors=(404, 409))
+@route("GET", "/v1/bitstreams/{name}/file", {200: Raw}, roles=AGENTS, query=DownloadQuery, errors=(404, 409))
 async def download_bitstream(call: Call[DownloadQuery, None]) -> Reply:
-    """The bytes that were uploaded. Where signatures are required, only of a file that a trusted key has signed."""
-    bitstream = (await call.service.ledger.read()).bitstream(call.name)
+    """The bytes that were uploaded. Where signatures are required, only of a file that a trusted key has signed.
+
+    An agent gets only those that a grant on its node has.
+    """
+    fleet = await call.read()
+    if (own := call.token.node) is not None:
+        grants = fleet.nodes[own].grants.values() if own in fleet.nodes else ()
+        if not any(grant.bitstream == call.name for grant in grants):
+            raise NotFound(f"No grant on the node {own} has the bitstream {call.name!r}.")
+    bitstream = fleet.bitstream(call.name)
     if (file := bitstream.file) is None:
         raise NotFound(f"The bitstream {call.name} was registered with no file.")
     if call.query.checksum not in (None, file.checksum):
@@ -125,8 +136,9 @@ async def download_bitstream(call: Call[DownloadQuery, None]) -> Reply:
     return 200, Raw(call.service.files.read(file.checksum), "application/octet-stream")
 
 
-@route("DELETE", "/v1/bitstreams/{name}", {204: None}, errors=(404, 409))
+@route("DELETE", "/v1/bitstreams/{name}", {204: None}, roles=ADMINS, errors=(404, 409))
 async def delete_bitstream(call: Call[Query, None]) -> Reply:
     """Delete a bitstream, unless a claim uses it. Idle regions that hold it stay as they are, and offer nothing."""
-    await call.service.files.change(call.who, partial(catalogue.delete_bitstream, name=call.name))
+    command = partial(catalogue.delete_bitstream, name=call.name)
+    await call.service.files.change(call.token.holder, call.guarded(command))
     return 204, None

@@ -1,32 +1,39 @@
 """Making, reading and releasing claims."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from partita.api import LONGEST_WAIT, replies
 from partita.core import lifecycle
+from partita.core.access import Forbidden
+from partita.core.allocator.search import Placed
 from partita.core.changes import Context
 from partita.core.claims import Claim, State
-from partita.core.errors import NoCapacity, NotFound
+from partita.core.errors import NoCapacity, NotFound, Rejected
 from partita.core.fleet import Fleet
-from partita.core.granting import Decide, grants_for
+from partita.core.granting import Decide, grants_for, only_raw
 from partita.core.names import Name, NodeName, Text
 from partita.core.requests import ClaimSpec
+from partita.core.tokens import may_have_raw
 from partita.formats.typed import convert
 from partita.ledger.ledger import Ledger
 from partita.server import views
 from partita.server.paging import Paged
-from partita.server.routing import Call, Query, Reply, pairs, route
+from partita.server.routing import CLAIMANTS, USERS, Call, Query, Repeated, Reply, pairs, route
 
-DEFAULT_PROJECT = "default"
+T = TypeVar("T")
+
+Project = Annotated[Name, Meta(description="By default the token's, or `default`.")] | None
 
 
 class ClaimQuery(Query, frozen=True):
-    project: Name = DEFAULT_PROJECT
+    project: Project = None
     wait: Annotated[float, Meta(ge=0, description=f"Seconds; more than {LONGEST_WAIT} counts as that.")] = 0
 
 
@@ -38,10 +45,10 @@ class ReleaseQuery(ClaimQuery, frozen=True):
 
 
 class ClaimsQuery(Paged, frozen=True):
-    project: Annotated[Text, Meta(description="A project, or `*` for all.")] = DEFAULT_PROJECT
+    project: Annotated[Text, Meta(description="A project, or `*` for all that the token may see.")] | None = None
     state: State | None = None
     node: NodeName | None = None
-    label: Annotated[list[str], Meta(description="`KEY=VALUE`; all must match.")] = field(default_factory=list)
+    label: Annotated[Repeated, Meta(description="`KEY=VALUE`; all must match.")] = field(default_factory=list)
 
 
 async def wait_while(ledger: Ledger, claim_id: str, states: tuple[State, ...], seconds: float) -> replies.Claim | None:
@@ -67,10 +74,48 @@ async def once_ready(ledger: Ledger, claim: replies.Claim, seconds: float) -> re
     return waited or claim
 
 
+class _RightsChanged(Rejected):
+    pass
+
+
+async def _within_rights(call: Call[Any, ClaimSpec], attempt: Callable[[ClaimSpec, Decide], Awaitable[T]]) -> T:
+    """`Searches.run`, for the claim without the raw regions and whole FPGAs that the caller may not have."""
+
+    def checked(may: bool, decide: Decide, fleet: Fleet, spec: ClaimSpec) -> list[Placed]:
+        if may != may_have_raw(fleet, call.token):
+            raise _RightsChanged
+        try:
+            return decide(fleet, spec)
+        except NoCapacity:
+            if not may and (request := only_raw(fleet, spec)):
+                raise Forbidden(
+                    f"Only a raw region or a whole FPGA could serve {request}, and the project {call.token.project}"
+                    " may have neither. Claim a function, or ask an admin to allow them."
+                ) from None
+            raise
+
+    async def run(may: bool) -> T:
+        spec = call.body if may else replace(call.body, raw=False)
+        return await call.service.searches.run(spec, lambda decide: attempt(spec, partial(checked, may, decide)))
+
+    while True:
+        with suppress(_RightsChanged):
+            return await run(may_have_raw(call.service.ledger.peek(), call.token))
+
+
+def _shown(call: Call[Any, None], claim: replies.Claim) -> replies.Claim:
+    """A reader may know of a claim, but not how to use it."""
+    if call.token.role == "reader":
+        for grant in claim.grants:
+            grant.attach = None
+    return claim
+
+
 @route(
     "POST",
     "/v1/claims",
     {201: replies.Claim, 200: replies.Claim},
+    roles=CLAIMANTS,
     query=ClaimQuery,
     body=ClaimSpec,
     errors=(409, 422),
@@ -82,75 +127,78 @@ async def create_claim(call: Call[ClaimQuery, ClaimSpec]) -> Reply:
     body again give 200 and the same claim.
     """
 
-    def command(decide: Decide, fleet: Fleet, context: Context) -> tuple[replies.Claim, bool]:
-        claim, is_new = lifecycle.make_claim(fleet, context, call.query.project, call.body, decide)
+    project = call.project(call.query.project)
+
+    def command(spec: ClaimSpec, decide: Decide, fleet: Fleet, context: Context) -> tuple[replies.Claim, bool]:
+        claim, is_new = lifecycle.make_claim(fleet, context, project, spec, decide)
         return views.claim(fleet, claim), is_new
 
-    ledger, searches = call.service.ledger, call.service.searches
-    claim, is_new = await searches.run(call.body, lambda decide: ledger.write(call.who, partial(command, decide)))
-    return 201 if is_new else 200, await once_ready(ledger, claim, call.query.wait)
+    claim, is_new = await _within_rights(call, lambda spec, decide: call.write(partial(command, spec, decide)))
+    return 201 if is_new else 200, await once_ready(call.service.ledger, claim, call.query.wait)
 
 
-@route("POST", "/v1/explain", {200: replies.Explanation}, body=ClaimSpec, errors=(422,))
+@route("POST", "/v1/explain", {200: replies.Explanation}, roles=USERS, body=ClaimSpec, errors=(422,))
 async def explain_claim(call: Call[Query, ClaimSpec]) -> Reply:
     """A dry run: where this claim would go now, or why it would be refused. Nothing is held."""
 
-    async def attempt(decide: Decide) -> replies.Explanation:
-        fleet = await call.service.ledger.read()
+    async def attempt(spec: ClaimSpec, decide: Decide) -> replies.Explanation:
+        fleet = await call.read()
         try:
-            grants = grants_for(decide(fleet, call.body), "", call.body.use, lambda: "")
+            grants = grants_for(decide(fleet, spec), "", spec.use, lambda: "")
         except NoCapacity as refusal:
             return replies.Explanation(False, None, [], refusal.reasons)
         return replies.Explanation(True, grants[0].node, [views.grant(fleet, grant) for grant in grants], [])
 
-    return 200, await call.service.searches.run(call.body, attempt)
+    return 200, await _within_rights(call, attempt)
 
 
-@route("GET", "/v1/claims/{name}", {200: replies.Claim}, query=ClaimQuery, errors=(404,))
+@route("GET", "/v1/claims/{name}", {200: replies.Claim}, roles=USERS, query=ClaimQuery, errors=(404,))
 async def get_claim(call: Call[ClaimQuery, None]) -> Reply:
     """One claim. With `wait`, once it is no longer `reserved`."""
     ledger = call.service.ledger
-    claim_id = (await ledger.read()).claim(call.query.project, call.name).id
+    claim_id = (await call.read()).claim(call.project(call.query.project), call.name).id
     claim = await wait_while(ledger, claim_id, ("reserved",), call.query.wait)
     if claim is None:
         raise NotFound(f"The claim {call.name} was released while this request waited.")
-    return 200, claim
+    return 200, _shown(call, claim)
 
 
-@route("DELETE", "/v1/claims/{name}", {204: None, 202: replies.Claim}, query=ReleaseQuery, errors=(404,))
+@route(
+    "DELETE", "/v1/claims/{name}", {204: None, 202: replies.Claim}, roles=CLAIMANTS, query=ReleaseQuery, errors=(404,)
+)
 async def release_claim(call: Call[ReleaseQuery, None]) -> Reply:
     """Release a claim: 204 once the capacity is back, 202 while the agent has yet to confirm the clean-up."""
-    ledger, query = call.service.ledger, call.query
-    claim_id = await ledger.write(
-        call.who,
-        lambda fleet, context: lifecycle.release(fleet, context, query.project, call.name, query.id, query.why).id,
+    ledger, query, project = call.service.ledger, call.query, call.project(call.query.project)
+    claim_id = await call.write(
+        lambda fleet, context: lifecycle.release(fleet, context, project, call.name, query.id, query.why).id,
     )
     claim = await wait_while(ledger, claim_id, ("releasing",), query.wait)
     return (204, None) if claim is None else (202, claim)
 
 
-@route("GET", "/v1/claims", {200: replies.Page[replies.Claim]}, query=ClaimsQuery, errors=(404,))
+@route("GET", "/v1/claims", {200: replies.Page[replies.Claim]}, roles=USERS, query=ClaimsQuery, errors=(404,))
 async def list_claims(call: Call[ClaimsQuery, None]) -> Reply:
     """Claims, by project and name."""
     query = call.query
-    if query.project != "*":
+    if query.project not in (None, "*"):
         convert(query.project, Name, ("project",))
+    project = call.only_project(None) if query.project == "*" else call.project(query.project)
     labels = pairs(query.label, "label")
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     matching = (
         ((claim.project, claim.name), claim)
-        for claim in _claims_after(fleet, query, query.cursor(tuple[str, str]) or ("", ""))
+        for claim in _claims_after(fleet, project, query.node, query.cursor(tuple[str, str]) or ("", ""))
         if query.state in (None, claim.state) and all(claim.spec.labels.get(key) == value for key, value in labels)
     )
-    return 200, query.page(matching, partial(views.claim, fleet))
+    return 200, query.page(matching, lambda claim: _shown(call, views.claim(fleet, claim)))
 
 
-def _claims_after(fleet: Fleet, query: ClaimsQuery, after: tuple[str, str]) -> Iterator[Claim]:
+def _claims_after(fleet: Fleet, project: str | None, node: str | None, after: tuple[str, str]) -> Iterator[Claim]:
     last = None
-    if query.project != "*":
-        after, last = max(after, (query.project, "")), (query.project, "\x7f")
-    if query.node is None:
+    if project is not None:
+        after, last = max(after, (project, "")), (project, "\x7f")
+    if node is None:
         return map(fleet.named.__getitem__, fleet.named.irange(after, last, inclusive=(False, False)))
-    claims = (fleet.claims[grant.claim] for grant in fleet.node(query.node).grants.values())
+    claims = (fleet.claims[grant.claim] for grant in fleet.node(node).grants.values())
     names = sorted({(claim.project, claim.name) for claim in claims})
     return (fleet.named[name] for name in names if after < name and (last is None or name < last))

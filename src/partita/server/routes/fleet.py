@@ -13,7 +13,7 @@ from partita.core.fleet import Fleet
 from partita.core.names import Word
 from partita.server import views
 from partita.server.paging import Paged
-from partita.server.routing import Call, Query, Reply, route
+from partita.server.routing import USERS, Call, Query, Reply, route
 
 _Listed = Annotated[str, Meta(description="Separated by commas. By default, all.")]
 
@@ -43,44 +43,44 @@ def _devices(nodes: Iterable[Node]) -> Iterator[tuple[tuple[str, int, str], Devi
         yield from sorted(keyed.items())
 
 
-@route("GET", "/v1/nodes", {200: replies.Page[replies.Node]}, query=Paged)
+@route("GET", "/v1/nodes", {200: replies.Page[replies.Node]}, roles=USERS, query=Paged)
 async def list_nodes(call: Call[Paged, None]) -> Reply:
     """Nodes, by name."""
     after = call.query.cursor(str) or ""
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     keyed = ((node.name, node) for node in _nodes_from(fleet, after) if node.name != after)
     return 200, call.query.page(keyed, partial(views.node, fleet))
 
 
-@route("GET", "/v1/nodes/{name}", {200: replies.Node}, errors=(404,))
+@route("GET", "/v1/nodes/{name}", {200: replies.Node}, roles=USERS, errors=(404,))
 async def get_node(call: Call[Query, None]) -> Reply:
     """One node."""
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     return 200, views.node(fleet, fleet.node(call.name))
 
 
-@route("GET", "/v1/devices", {200: replies.Page[replies.Device]}, query=DevicesQuery, errors=(404,))
+@route("GET", "/v1/devices", {200: replies.Page[replies.Device]}, roles=USERS, query=DevicesQuery, errors=(404,))
 async def list_devices(call: Call[DevicesQuery, None]) -> Reply:
-    """Devices by node, each with what it holds and what it could give."""
+    """Devices by node, each with what it holds and what it could give. A member is not told who else holds it."""
     query = call.query
     after = query.cursor(tuple[str, int, str]) or ("", 0, "")
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     nodes = _nodes_from(fleet, after[0]) if query.node is None else [fleet.node(query.node)]
     keyed = (
         (key, device) for key, device in _devices(nodes) if key > after and query.kind in (None, device.model.kind)
     )
-    return 200, query.page(keyed, partial(views.device, fleet))
+    return 200, query.page(keyed, partial(views.device, fleet, project=call.token.project))
 
 
-@route("GET", "/v1/availability", {200: replies.Availability}, query=NodeQuery, errors=(404,))
+@route("GET", "/v1/availability", {200: replies.Availability}, roles=USERS, query=NodeQuery, errors=(404,))
 async def get_availability(call: Call[NodeQuery, None]) -> Reply:
     """How many of each profile and function could be granted now, if nothing else were asked for."""
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     rooms = fleet.index.rooms
     return 200, views.availability(rooms.total() if call.query.node is None else rooms.of(fleet.node(call.query.node)))
 
 
-@route("GET", "/v1/accelerators", {200: replies.Page[replies.Accelerator]}, query=AcceleratorsQuery)
+@route("GET", "/v1/accelerators", {200: replies.Page[replies.Accelerator]}, roles=USERS, query=AcceleratorsQuery)
 async def list_accelerators(call: Call[AcceleratorsQuery, None]) -> Reply:
     """For outside weighers: each device's free units of a function, and how many need no programming.
 
@@ -89,7 +89,7 @@ async def list_accelerators(call: Call[AcceleratorsQuery, None]) -> Reply:
     query = call.query
     after = query.cursor(tuple[str, int, str, str]) or ("", 0, "", "")
     hosts, functions = ({name.strip() for name in names.split(",")} - {""} for names in (query.hosts, query.function))
-    fleet = await call.service.ledger.read()
+    fleet = await call.read()
     nodes = (
         (fleet.nodes[host] for host in sorted(hosts) if host in fleet.nodes) if hosts else _nodes_from(fleet, after[0])
     )

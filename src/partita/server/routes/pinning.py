@@ -7,7 +7,7 @@ from partita.core.errors import Rejected
 from partita.core.fleet import Fleet
 from partita.server import views
 from partita.server.routes.claims import ClaimQuery, once_ready, wait_while
-from partita.server.routing import Call, Reply, route
+from partita.server.routing import ADMINS, Call, Reply, route
 
 
 class NotProgrammed(Rejected):
@@ -18,6 +18,7 @@ class NotProgrammed(Rejected):
     "POST",
     "/v1/adopt",
     {201: replies.Claim, 200: replies.Claim},
+    roles=ADMINS,
     query=ClaimQuery,
     body=pinning.Adoption,
     errors=(404, 409),
@@ -26,10 +27,10 @@ async def adopt(call: Call[ClaimQuery, pinning.Adoption]) -> Reply:
     """Turn foreign partitions into a claim, without touching them. Releasing it removes them."""
 
     def command(fleet: Fleet, context: Context) -> tuple[replies.Claim, bool]:
-        claim, is_new = pinning.adopt(fleet, context, call.query.project, call.body)
+        claim, is_new = pinning.adopt(fleet, context, call.project(call.query.project), call.body)
         return views.claim(fleet, claim), is_new
 
-    claim, is_new = await call.service.ledger.write(call.who, command)
+    claim, is_new = await call.write(command)
     return 201 if is_new else 200, await once_ready(call.service.ledger, claim, call.query.wait)
 
 
@@ -37,6 +38,7 @@ async def adopt(call: Call[ClaimQuery, pinning.Adoption]) -> Reply:
     "POST",
     "/v1/bitstreams/{name}/preload",
     {204: None, 202: replies.Claim},
+    roles=ADMINS,
     query=ClaimQuery,
     body=pinning.Preload,
     errors=(404, 409),
@@ -46,18 +48,17 @@ async def preload(call: Call[ClaimQuery, pinning.Preload]) -> Reply:
 
     204 once it is loaded and free. 202 while that goes on, with the claim that does it, which releases itself.
     """
-    ledger, project = call.service.ledger, call.query.project
-    made = await ledger.write(
-        call.who,
+    ledger, project = call.service.ledger, call.project(call.query.project)
+    made = await call.write(
         lambda fleet, context: views.claim(fleet, pinning.preload(fleet, context, project, call.name, call.body)),
     )
     claim = await wait_while(ledger, made.id, ("reserved", "releasing"), call.query.wait)
     if claim is not None and claim.state != "failed":
         return 202, claim
     if claim is not None:
-        await ledger.write(call.who, lambda f, c: lifecycle.release(f, c, project, made.name, made.id, "it failed"))
+        await call.write(lambda f, c: lifecycle.release(f, c, project, made.name, made.id, "it failed"))
         raise NotProgrammed(f"The preload failed: {claim.cause}")
-    fleet = await ledger.read()
+    fleet = await call.read()
     device, bitstream = fleet.node(call.body.node).devices.get(made.grants[0].device_id), fleet.bitstream(call.name)
     if device is None or not any(loaded.holds(bitstream) for loaded in device.report.loaded):
         raise NotProgrammed(f"The claim {made.name} ended, but {call.name} is not loaded. Its history says why.")

@@ -1,0 +1,36 @@
+"""Keeps secrets out of errors and logs. Libraries repeat what they were given, and users give it in the wrong place."""
+
+import logging
+import os
+import re
+
+from partita.api import tokens
+
+_SECRETS = [
+    re.compile(pattern)
+    for pattern in (
+        tokens.PATTERN,
+        # A password in a URL, which a path gives only one slash.
+        r"(:/+[^\s/:@]*:)\S*(?=@)",
+        # The same in quotes, where it can have spaces or be cut short.
+        r"""(['"][^\s'"]*:/+[^\s/:@'"]*:)[^@\n]*?(?=@|\.\.\.['"])""",
+        r"(?i)(password=)[^\s&]+",
+    )
+]
+_VARIABLES = ("PARTITA_ADMIN_TOKEN", "PARTITA_TOKEN", "PARTITA_JOIN_TOKEN")
+# A shorter one could be an ordinary word of the message.
+_SHORTEST = 12
+
+
+def without_secrets(text: str) -> str:
+    for secret in _SECRETS:
+        text = secret.sub(r"\1***", text)
+    for name in _VARIABLES:
+        if len(value := os.environ.get(name, "").strip()) >= _SHORTEST:
+            text = text.replace(value, "***")
+    return text
+
+
+class Discreet(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))

@@ -1,0 +1,74 @@
+"""A client's connections to its server, and how it sends a request."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import httpx
+import msgspec
+
+from partita.api import LONGEST_WAIT
+from partita.api.replies import Page
+from partita.client.connection import Connection, find
+from partita.client.errors import decoded, unreachable
+
+T = TypeVar("T")
+Query = Mapping[str, str | float | Sequence[str] | None]
+
+_PAGE = 500
+
+
+class Session:
+    def __init__(
+        self,
+        server: str | None = None,
+        token: str | None = None,
+        *,
+        project: str | None = None,
+        timeout: float = 30,
+        ca: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._connect(find(server, token, None if ca is None else os.fspath(ca)), project, timeout)
+
+    @classmethod
+    def _over(cls, connection: Connection) -> Self:
+        """For Partita's own commands: exactly this connection, with nothing looked up."""
+        client = cls.__new__(cls)
+        client._connect(connection, None, 30)
+        return client
+
+    def _connect(self, connection: Connection, project: str | None, timeout: float) -> None:
+        self.server = connection.server
+        self.project = project
+        self._timeout = timeout
+        self._http = httpx.Client(
+            base_url=connection.server, headers=connection.headers, verify=connection.trust, trust_env=False
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _pages(self, path: str, query: Query, page_type: type[Page[T]]) -> Iterator[T]:
+        after = None
+        while True:
+            page = decoded(self._send("GET", path, {**query, "limit": _PAGE, "after": after}), page_type)
+            yield from page.items
+            if (after := page.next) is None:
+                return
+
+    def _send(self, method: str, path: str, query: Query, body: object = None, wait: float = 0) -> httpx.Response:
+        params: dict[str, Any] = {key: v for key, v in {**query, "wait": wait or None}.items() if v is not None}
+        content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        headers = {"Content-Type": "application/octet-stream"} if isinstance(body, bytes) else None
+        timeout = self._timeout + min(max(0, wait), LONGEST_WAIT)
+        try:
+            return self._http.request(method, path, params=params, content=content, headers=headers, timeout=timeout)
+        except httpx.RequestError as error:
+            raise unreachable(self.server, error) from error
