@@ -21,8 +21,9 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture(autouse=True)
 def _nothing_of_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for name in ("PARTITA_SERVER", "PARTITA_TOKEN", "PARTITA_ADMIN_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    for name in ("SERVER", "TOKEN", "ADMIN_TOKEN", "CA", "DB", "JOIN_TOKEN"):
+        monkeypatch.delenv(f"PARTITA_{name}", raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -37,7 +37,8 @@ PATIENCE = 30
 def environment(folder, **extra):
     """Nothing of the user's own: no token, no server, and no notes of running servers."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PARTITA_")}
-    return kept | {"XDG_CACHE_HOME": str(folder / "cache"), "XDG_DATA_HOME": str(folder / "share")} | extra
+    homes = {"XDG_CACHE_HOME": "cache", "XDG_DATA_HOME": "share", "XDG_CONFIG_HOME": "config"}
+    return kept | {name: str(folder / home) for name, home in homes.items()} | extra
 
 
 def run(folder, *arguments, **extra):
@@ -89,7 +90,7 @@ class Server(Process):
 
     def start(self):
         super().start()
-        self.url, self.command[-1] = self.said(r"serving at (http://[0-9.]+:([0-9]+))").groups()
+        self.url, self.command[-1] = self.said(r"serving at (https?://[0-9.]+:([0-9]+))").groups()
         return self
 
     def client(self, **options):

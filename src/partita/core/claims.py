@@ -26,7 +26,7 @@ class IllegalTransition(Exception):
     """A bug in Partita, never bad input."""
 
 
-class Grant(Struct, omit_defaults=True):
+class Grant(Struct, omit_defaults=True, gc=False):
     """One partition, or one function unit inside a partition. Each attempt to place it has a new id."""
 
     id: str
@@ -62,7 +62,7 @@ class Grant(Struct, omit_defaults=True):
         return f"{unit}{self.partition} on {self.node}/{self.device}"
 
 
-class Claim(Struct, omit_defaults=True):
+class Claim(Struct, omit_defaults=True, gc=False):
     id: str
     project: str
     name: str

@@ -3,7 +3,6 @@
 They check nothing: the commands in `lifecycle`, `reports`, `sessions` and `catalogue` decide first.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from itertools import count
@@ -50,9 +49,9 @@ class Fleet:
         }
         self.changes = Changes()
         self._ordinals = count()
-        # By serial number: the devices that report it, and its unreleased grants on each node.
+        # By serial number: the devices that report it, and the node of each of its unreleased grants.
         self._cards: dict[str, tuple[Device, ...]] = {}
-        self._card_grants: dict[str, Counter[str]] = {}
+        self._card_grants: dict[str, list[str]] = {}
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
@@ -97,16 +96,22 @@ class Fleet:
             self.refile(self.index.devices.values())
 
     def put_model(self, model: Model) -> None:
-        self.model_changes += 1
         self.models.pop(model.digest, None)
-        self.models[model.digest] = self.newest_models[model.name] = model
+        self.models[model.digest] = model
+        self._name(model)
         self.changes.models.append(model)
+
+    def _name(self, model: Model) -> None:
+        self.model_changes += 1
+        if not (model.reported and model.name in self.newest_models):
+            self.newest_models[model.name] = model
 
     def drop_model(self, digest: str) -> None:
         """Only to undo `put_model`."""
         if self.models.pop(digest, None):
-            self.model_changes += 1
-            self.newest_models = {model.name: model for model in self.models.values()}
+            self.newest_models = {}
+            for model in self.models.values():
+                self._name(model)
 
     def put_bitstream(self, bitstream: Bitstream) -> None:
         regions = {bitstream.region, self.bitstreams.get(bitstream.name, bitstream).region}
@@ -208,10 +213,15 @@ class Fleet:
                 device.grants = (*device.grants, grant) if held else tuple(g for g in device.grants if g is not grant)
                 touched[device] = None
             if grant.serial is not None:
-                by_node = self._card_grants.pop(grant.serial, Counter()) + Counter({node.name: change})
-                if by_node:
-                    self._card_grants[grant.serial] = by_node
-                touched.update(dict.fromkeys(self._cards.get(grant.serial, ())))
+                names = self._card_grants.setdefault(grant.serial, [])
+                if held:
+                    names.append(node.name)
+                elif len(names) > 1:
+                    names.remove(node.name)
+                else:
+                    del self._card_grants[grant.serial]
+                for card in self._cards.get(grant.serial, ()):
+                    touched[card] = None
             self.index.chooser.demand.count(self.models[grant.model], grant.partition, change)
         self.refile(touched)
 
@@ -225,7 +235,7 @@ class Fleet:
             return Closed.UNMANAGED
         if report.pool != NATIVE:
             return Closed.OTHER_POOL
-        if not node.live:
+        if not node.record.hearers:
             return Closed.SILENT
         if node.record.epoch != self.epoch:
             return Closed.UNREPORTED
@@ -235,6 +245,8 @@ class Fleet:
             return Closed.PAUSED
         if device.held_back:
             return Closed.HELD_BACK
-        if report.serial is not None and any(name != node.name for name in self._card_grants.get(report.serial, ())):
-            return Closed.MOVED
-        return None
+        return Closed.MOVED if self.is_moved(device) else None
+
+    def is_moved(self, device: Device) -> bool:
+        names = self._card_grants.get(device.report.serial or "", ())
+        return names.count(device.node.name) < len(names)

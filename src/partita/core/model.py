@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, json
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from partita.core.attributes import Attributes, Value, check_attributes
 from partita.core.errors import Invalid, Path, suggest
@@ -75,6 +75,8 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0
     counters: Counters = {}
     profiles: Annotated[dict[Word, Profile], Meta(max_length=256)] = {}
+    # An agent sent it, so it takes its name from no other model. The server sets this.
+    reported: bool = False
 
     def __post_init__(self) -> None:
         if not self.profiles:
@@ -83,7 +85,8 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
     @cached_property
     def digest(self) -> str:
         """Names the content, whatever the order of its keys."""
-        return "sha256:" + hashlib.sha256(json.encode(self, order="deterministic")).hexdigest()[:32]
+        content = json.encode(replace(self, reported=False), order="deterministic")
+        return "sha256:" + hashlib.sha256(content).hexdigest()[:32]
 
     @cached_property
     def layouts(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from partita.core.allocator.search import Placed
 from partita.core.allocator.stock import Choice
 from partita.core.changes import Context
 from partita.core.claims import Claim, Grant
-from partita.core.devices import Device
+from partita.core.devices import Closed, Device
 from partita.core.errors import Invalid, NameTaken, NoCapacity, NotFound, Rejected, suggest
 from partita.core.fleet import Fleet
 from partita.core.granting import grants_for
@@ -70,6 +70,8 @@ def adopt(fleet: Fleet, context: Context, project: str, adoption: Adoption) -> t
         raise NotAdoptable(f"No agent is running on {adoption.node}, so what is there is not known.")
     if not device.report.managed:
         raise NotAdoptable(f"{where} is not managed by its agent, so a claim on it could never be released.")
+    if fleet.is_moved(device):
+        raise NotAdoptable(f"{where} {Closed.MOVED.value}.")
 
     by_handle = {foreign.handle: foreign for foreign in device.foreign()}
     for handle in handles:

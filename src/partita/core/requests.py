@@ -16,7 +16,7 @@ Labels = Annotated[dict[Word, Text], Meta(max_length=64)]
 Keys = Annotated[tuple[Word, ...], Meta(max_length=16)]
 
 
-class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """Some partitions of a profile, or units of a function. With neither, the smallest profile that passes."""
 
     profile: Word | None = None
@@ -34,7 +34,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         return text
 
 
-class ClaimSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ClaimSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """Requests that are granted together on one node, or not at all."""
 
     requests: Annotated[tuple[Request, ...], Meta(min_length=1, max_length=256)]

@@ -174,6 +174,7 @@ class Ledger:
                         await self._memory.look()
                     else:
                         self._readers, readers = readers + self._readers, []
+                    await asyncio.sleep(0.01)
             except Exception as error:
                 self._report(error)
                 busy_since = None
@@ -189,6 +190,9 @@ class Ledger:
                 _answer(command.future, command.result, command.error)
             self._turn_end.set()
             self._turn_end = asyncio.Event()
+            if self._waiting:
+                # So that they read before memory is ahead again.
+                await asyncio.sleep(0)
         self._writer = None
 
     def _report(self, error: Exception) -> None:

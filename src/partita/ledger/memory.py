@@ -68,13 +68,13 @@ class Memory:
         tags: set[str] = set()
         if self._spoilt:
             await self._reload()
-        while news := await self._in_thread(self._store.begin, self.head, self._doubted):
+        while news := await self._briefly(self._store.begin, self.head, self._doubted):
             tags.update(news.tags)
             is_much = news.rows is None or sum(map(len, news.rows.values())) > _MOST_ROWS_UNDER_LOCK
             if not (is_much or news.head.epoch != self.head.epoch):
                 await self._take(news)
                 break
-            await self._in_thread(self._store.end, "ROLLBACK")
+            await self._briefly(self._store.end, "ROLLBACK")
             await self._take(news)
         return tags
 
@@ -100,7 +100,7 @@ class Memory:
             self.committed = True
             # The answers stand, even if the lock has to go with the connection.
             with suppress(StoreError):
-                await self._in_thread(self._store.end, "ROLLBACK")
+                await self._briefly(self._store.end, "ROLLBACK")
             return
         position = before.position + 1 + sum(map(len, rows.values()))
         head = Head(before.revision + bool(changes), tag, position, fleet.epoch, before.ledger)
@@ -113,7 +113,7 @@ class Memory:
             # Under the lock, because a slow COMMIT can still be going on when its connection is cut.
             try:
                 is_stored = tag in await self.lock()
-                await self._in_thread(self._store.end, "ROLLBACK")
+                await self._briefly(self._store.end, "ROLLBACK")
             except StoreError:
                 raise error from None
             if not is_stored:
@@ -151,7 +151,7 @@ class Memory:
         if changes.bitstreams:
             self._all_changed_at = head.revision
         self.claims.wake(changes.claims)
-        self.nodes.wake(wanted)
+        self.nodes.wake(sorted(wanted))
 
     async def _reload(self) -> None:
         self._spoilt, self.committed = True, False
@@ -166,6 +166,10 @@ class Memory:
             gc.unfreeze()
             gc.collect()
             gc.freeze()
+
+    async def _briefly(self, call: Callable[..., T], *arguments: Any) -> T:
+        """For what does not wait if the database is this server's own. A thread would cost more than the call."""
+        return await self._in_thread(call, *arguments) if self._store.database.shared else call(*arguments)
 
     def _in_thread(self, call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)

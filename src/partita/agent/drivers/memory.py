@@ -135,7 +135,7 @@ class Memory:
         """A card that showed its number in this boot, and is still in its place, has it while it cannot show it."""
         shown = Counter(sighting.serial for sighting in seen.values())
         for known in self.cards.values():
-            if (sighting := seen.get(known.this_boot.get(_SEEN_AT, ""))) and sighting.serial is None:
+            if (sighting := seen.get(str(known.this_boot.get(_SEEN_AT)))) and sighting.serial is None:
                 shown[known.serial] += 1
         twins = self._content.twins = sorted({*self._content.twins, *(s for s, n in shown.items() if s and n > 1)})
         for known in self.cards.values():

@@ -30,9 +30,13 @@ class Demand:
         used = self._used.get(model.digest)
         if used is None:
             used = self._used[model.digest] = dict.fromkeys((SLOTS, *sorted(model.counters)), 0)
-        for resource, amount in ((SLOTS, partition.size), *partition.consumes):
+        used[SLOTS] += partition.size * change
+        for resource, amount in partition.consumes:
             used[resource] += amount * change
-        scarce = max(used, key=lambda resource: used[resource] / (_capacity(model, resource) or 1))
+        scarce, most = SLOTS, -1.0
+        for resource, amount in used.items():
+            if (share := amount / (model.counters.get(resource, model.slots) or 1)) > most:
+                scarce, most = resource, share
         if scarce != self.scarce(model):
             self._scarce[model.digest] = scarce
             self.key = frozenset(pair for pair in self._scarce.items() if pair[1] != SLOTS)

@@ -44,7 +44,7 @@ def place(
     needs = [index.need(request, spec) for request in spec.requests]
     units: dict[Need, list[int]] = {}
     for i, (need, request) in enumerate(zip(needs, spec.requests, strict=True)):
-        if missing := request.count - sum(grant.request == i for _, grant in kept):
+        if missing := request.count - (sum(grant.request == i for _, grant in kept) if kept else 0):
             units.setdefault(need, []).extend([i] * missing)
 
     search = _Search(index, spec, nodes, [(d, grant.partition.profile) for d, grant in kept], budget)
@@ -57,7 +57,10 @@ def place(
 
 def charge_for_views(index: Index, spec: ClaimSpec, budget: Budget) -> None:
     """Each different `where` may need a pass over the fleet. It counts whether or not that has been made."""
-    filters = {f.key: f for request in spec.requests for f in index.need(request, spec).branches if f.tests}
+    asking = [request for request in spec.requests if request.where]
+    if not asking:
+        return
+    filters = {f.key: f for request in asking for f in index.need(request, spec).branches if f.tests}
     for filter in islice(filters.values(), _FREE_VIEWS, None):
         budget.spend(len(index.candidates(filter)))
 

@@ -9,10 +9,11 @@ from sqlalchemy import Column, Connection, Engine
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-# One try for the lock. Reads are served between tries.
-LOCK_TRY_SECONDS = 0.25
 # With the schema, since a newer server may upgrade it while this one runs.
 READ_HEAD = "SELECT revision, tag, position, epoch, ledger, (SELECT version_num FROM alembic_version) FROM head"
+
+# SQL, and a value for each `?` in it.
+Statement = tuple[Any, ...]
 
 
 class StoreError(Exception):
@@ -27,7 +28,7 @@ class Database(ABC):
     engine: Engine
     # For messages. It has no password.
     name: str
-    # Whether other servers may be writing to it.
+    # Whether other servers may be writing to it. If not, `lock` never waits.
     shared: bool
     # The driver's mark for a parameter.
     parameter: str
@@ -67,8 +68,8 @@ class Database(ABC):
         """A SELECT of the rows in one parameter, a JSON list of lists. So a batch takes one call for each table."""
 
     @abstractmethod
-    def announcing(self, update: str) -> str:
-        """The UPDATE of the head, such that `listen` hears of its commit."""
+    def together(self, writes: Sequence[Statement]) -> Sequence[Statement]:
+        """A batch's writes, of which none depends on another, in as few calls as can be. The last moves the head."""
 
     @abstractmethod
     async def listen(self, heard: Callable[[str], None]) -> None:

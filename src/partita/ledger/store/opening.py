@@ -79,6 +79,8 @@ def schema_of(connection: Connection, name: str) -> str | None:
     schema = MigrationContext.configure(connection).get_current_revision()
     if schema is None and inspect(connection).get_table_names():
         raise StoreError(f"{name} is a database of some other program")
+    if schema and schema.startswith("moved-"):
+        raise StoreError(f"{name} is no longer the ledger: `partita db copy` has moved it to another database")
     if schema not in (None, *schemas()):
         raise StoreError(f"{name} has the schema {schema}, which this version does not know; is it from a newer one?")
     return schema

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 from sqlalchemy import URL, Column, Connection, create_engine
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-from partita.ledger.store.database import LOCK_TRY_SECONDS, READ_HEAD, Database, LockBusy, StoreError
+from partita.ledger.store.database import READ_HEAD, Database, LockBusy, Statement, StoreError
 
 _CHANNEL = "partita"
 _UPGRADE_LOCK = int.from_bytes(b"partita")
@@ -27,7 +27,7 @@ _DEFAULTS = {
 _STORE = "partita ledger"
 _SETTINGS = f"""
     SET application_name = '{_STORE}';
-    SET lock_timeout = {LOCK_TRY_SECONDS * 1000:.0f};
+    SET lock_timeout = '250ms';  -- One try. Reads are served between tries.
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     -- Rows are found by key. A plan that was made while a table was small would go on scanning it.
@@ -94,8 +94,10 @@ class Postgres(Database):
         values = ", ".join(f"(value->>{i})::{kind}" for i, kind in enumerate(types))
         return f"SELECT {values} FROM jsonb_array_elements(%s::jsonb)"
 
-    def announcing(self, update: str) -> str:
-        return f"{update} RETURNING pg_notify('{_CHANNEL}', tag)"
+    def together(self, writes: Sequence[Statement]) -> Sequence[Statement]:
+        others = ", ".join([f"write{i} AS ({write[0]})" for i, write in enumerate(writes[:-1])])
+        sql = f"WITH {others} {writes[-1][0]} RETURNING pg_notify('{_CHANNEL}', tag)"
+        return [(sql, *[value for write in writes for value in write[1:]])]
 
     async def listen(self, heard: Callable[[str], None]) -> None:
         _, options = self.engine.dialect.create_connect_args(self.engine.url)

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Column, Connection, create_engine, event
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-from partita.ledger.store.database import LOCK_TRY_SECONDS, READ_HEAD, Database, LockBusy, StoreError
+from partita.ledger.store.database import READ_HEAD, Database, LockBusy, Statement, StoreError
 
 FILE_NAME = "ledger.db"
 _BUSY_SECONDS = 10
@@ -53,7 +53,7 @@ class Sqlite(Database):
             connection.connection.cursor().execute("PRAGMA journal_mode=WAL")
 
     def prepare(self, connection: sqlite3.Connection) -> None:
-        connection.execute(f"PRAGMA busy_timeout={LOCK_TRY_SECONDS * 1000:.0f}")
+        connection.execute("PRAGMA busy_timeout=0")
         connection.execute(f"PRAGMA journal_size_limit={_MOST_LOG_BYTES}")
 
     def lock(self, cursor: DBAPICursor) -> Sequence[Any] | None:
@@ -71,8 +71,8 @@ class Sqlite(Database):
         # Without a WHERE, the ON CONFLICT that may follow would be read as part of a join.
         return f"SELECT {values} FROM json_each(?) WHERE true"
 
-    def announcing(self, update: str) -> str:
-        return update
+    def together(self, writes: Sequence[Statement]) -> Sequence[Statement]:
+        return writes
 
     async def listen(self, heard: Callable[[str], None]) -> None:
         """There is nobody to hear."""

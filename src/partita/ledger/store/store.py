@@ -15,15 +15,16 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from partita.core.changes import Event
 from partita.core.fleet import Fleet
 from partita.ledger.store import tables
-from partita.ledger.store.database import READ_HEAD, Database, LockBusy, StoreError
+from partita.ledger.store.database import READ_HEAD, Database, LockBusy, Statement, StoreError
 from partita.ledger.store.opening import schemas
 from partita.ledger.store.rows import Key, Row, read_rows
 
 # The change log covers this many changed rows. A replica that is further behind reads everything again.
 LOG_LENGTH = 200_000
 _ROWS_AT_A_TIME = 2000
-
-_encode = json.Encoder().encode
+_ADD_COMMIT = "INSERT INTO commits (position, previous, tag, body) VALUES (?, ?, ?, ?)"
+_TRIM_LOG = "DELETE FROM commits WHERE position < ?"
+_MOVE_HEAD = "UPDATE head SET revision = ?, tag = ?, position = ?, epoch = ?"
 
 
 class Head(NamedTuple):
@@ -74,8 +75,6 @@ class Store:
         self._connection: PoolProxiedConnection | None = None
         self._sql = {name: self._statements(table) for name, table in tables.KEYED.items()}
         self._add_history = self._insert(tables.history, [c.name for c in tables.history.c if c.name != "id"])
-        self._add_commit = "INSERT INTO commits (position, previous, tag, body) VALUES (?, ?, ?, ?)"
-        self._move_head = database.announcing("UPDATE head SET revision = ?, tag = ?, position = ?, epoch = ?")
 
     def _insert(self, table: Table, names: Sequence[str]) -> str:
         return f"INSERT INTO {table.name} ({', '.join(names)}) {self.database.unpacked([table.c[n] for n in names])}"
@@ -180,7 +179,7 @@ class Store:
         return News(head, rows, {node for entry in entries for node in entry.wanted}, tags)
 
     def _rows(self, table: str, keys: list[Key]) -> list[Row]:
-        found = [tuple(row[1:]) for row in sorted(self._run(self._sql[table].get, _encode(keys).decode()).fetchall())]
+        found = [tuple(row[1:]) for row in sorted(self._run(self._sql[table].get, _json(keys)).fetchall())]
         there = {row[:-1] for row in found}
         return [(*key, None) for key in keys if key not in there] + found
 
@@ -200,19 +199,22 @@ class Store:
 
     def commit(self, before: Head, commit: Commit) -> None:
         head = commit.head
+        writes: list[Statement] = []
+        for table, rows in commit.rows.items():
+            if gone := [row[:-1] for row in rows if row[-1] is None]:
+                writes.append((self._sql[table].delete, _json(gone)))
+            if len(gone) < len(rows):
+                writes.append((self._sql[table].put, _json([row for row in rows if row[-1] is not None])))
+        if commit.events:
+            writes.append((self._add_history, _json([_line(head, event) for event in commit.events])))
+        if self.database.shared:
+            writes.append((_ADD_COMMIT, head.position, before.tag, head.tag, _json(commit.touched)))
+            if head.position * 100 // LOG_LENGTH > before.position * 100 // LOG_LENGTH:
+                writes.append((_TRIM_LOG, head.position - LOG_LENGTH))
+        writes.append((_MOVE_HEAD, head.revision, head.tag, head.position, head.epoch))
         with self._connected("cannot write to the ledger"):
-            for table, rows in commit.rows.items():
-                if gone := [row[:-1] for row in rows if row[-1] is None]:
-                    self._run(self._sql[table].delete, _encode(gone).decode())
-                if len(gone) < len(rows):
-                    self._run(self._sql[table].put, _encode([row for row in rows if row[-1] is not None]).decode())
-            if commit.events:
-                self._run(self._add_history, _encode([_line(head, event) for event in commit.events]).decode())
-            if self.database.shared:
-                self._run(self._add_commit, head.position, before.tag, head.tag, _encode(commit.touched).decode())
-                if head.position * 100 // LOG_LENGTH > before.position * 100 // LOG_LENGTH:
-                    self._run("DELETE FROM commits WHERE position < ?", head.position - LOG_LENGTH)
-            self._run(self._move_head, head.revision, head.tag, head.position, head.epoch)
+            for statement in self.database.together(writes):
+                self._run(*statement)
         self.end("COMMIT")
 
     def end(self, how: str) -> None:
@@ -255,6 +257,10 @@ class Store:
         query = query.order_by(columns.id.desc() if newest_first else columns.id).limit(limit)
         with self.database.translated("cannot read the history"), self.database.engine.connect() as connection:
             return connection.execute(query).mappings().all()
+
+
+def _json(value: object) -> str:
+    return json.encode(value).decode()
 
 
 def _line(head: Head, e: Event) -> tuple[object, ...]:
