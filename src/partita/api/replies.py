@@ -31,7 +31,7 @@ class Status(Struct):
     epoch: int
     version: str
     # The oldest and the newest version that it speaks with agents.
-    protocols: tuple[int, int] = (1, 1)
+    protocols: tuple[int, ...] = (1, 1)
 
 
 class Project(Struct):

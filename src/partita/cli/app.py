@@ -50,6 +50,7 @@ _COMMANDS = {
         ("replay", "replay", "Run a trace through the allocator, with no server."),
     ),
 }
+_LOGIN_USAGE = "Give the server's address, and perhaps --ca FILE. The token is asked for, or read from standard input."
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -65,7 +66,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except (CycloptsError, Usage) as error:
         known = {name for commands in _COMMANDS.values() for name, _, _ in commands}
         command = f"{words[0]} " if words[0] in known else ""
-        return _end(Exit.USAGE, f"{_sentence(error)} See `partita {command}--help`.")
+        # A stray word there is likely to be the token.
+        problem = _LOGIN_USAGE if words[0] == "login" else _sentence(error)
+        return _end(Exit.USAGE, f"{problem} See `partita {command}--help`.")
     except (NoCapacity, NoRoom) as error:
         return _end(Exit.NO_ROOM, error.args[0], error.reasons)
     except NotSecured as error:
