@@ -1,0 +1,148 @@
+"""A server's process. Every call into the server's code is made here, so a new command needs only a new route."""
+
+from functools import partial
+
+from msgspec import json
+
+from partita.api.agents import Poll
+from partita.core import catalogue, lifecycle, pinning
+from partita.core.errors import Rejected
+from partita.core.messages import Join
+from partita.core.model import Model
+from partita.core.requests import ClaimSpec
+from partita.core.sessions import new_epoch
+from partita.ledger.ledger import Ledger
+from partita.ledger.store.database import StoreError
+from partita.ledger.store.store import Store
+from partita.server import views
+from partita.server.errors import as_reply
+from partita.server.nodes import Nodes
+from partita.server.routes.claims import once_ready, wait_while
+from partita.server.settings import ServerSettings
+from partita.server.upkeep import keep_up
+
+from .database import LOCK_SECONDS, Remote
+from .fleet import BITSTREAMS
+from .loop import Process
+
+PROJECT = "default"
+SILENT_AFTER = 12
+WAIT = 3
+_SETTINGS = ServerSettings(
+    silent_after_seconds=SILENT_AFTER, hold_back_seconds=3, lock_seconds=LOCK_SECONDS, history_days=60 / 86400
+)
+
+
+class Fumble(Exception):
+    """Raised by a command that has changed the fleet, as a bug in one would be."""
+
+
+class Server:
+    def __init__(self, world, name):
+        self._world, self.name = world, name
+        self.process, self.is_serving = None, False
+
+    def start(self, restored=False):
+        """Does nothing if it runs."""
+        if not (self.process and self.process.alive):
+            self.process = Process(self._world.loop, self.name, self._ended)
+            self.process.skew = self._world.chance.uniform(-2, 2)
+            self._restarts, self._restored = True, restored
+            self.process.spawn(self._serve())
+
+    def stop(self):
+        self._restarts = False
+        self.process.kill()
+
+    def _ended(self):
+        world = self._world
+        world.note(f"{self.name} is dead")
+        self.is_serving = False
+        world.database.cut(self.process)
+        pause = world.chance.uniform(0, world.chance.choice([0.2, 2, 2 * SILENT_AFTER]) if world.faults.active else 0)
+        world.outside.later(pause, lambda: self._restarts and self.start(self._restored))
+
+    async def _serve(self):
+        try:
+            self.ledger = Ledger(Store(Remote(self._world.database)), LOCK_SECONDS)
+            if self._restored:
+                await self.ledger.write("operator", lambda fleet, context: new_epoch(fleet, context, "restored"))
+        except StoreError:
+            self.process.kill()
+            return
+        self.nodes = Nodes(self.ledger, _SETTINGS)
+        self.is_serving, self._restored = True, False
+        self._world.note("serves")
+        await keep_up(self.ledger, self.nodes.liveness, _SETTINGS)
+
+    def handle(self, route, name, body, answered):
+        async def serve():
+            try:
+                status, reply = 200, await getattr(self, f"_{route}")(name, body)
+            except (Rejected, StoreError) as error:
+                status, reply = as_reply(error)
+                self._world.reached[f"refused-{reply.code}"] += 1
+            answered(status, json.encode(reply))
+
+        self.process.spawn(serve())
+
+    async def _join(self, name, body):
+        return await self.nodes.join(name, json.decode(body, type=Join))
+
+    async def _report(self, name, body):
+        return await self.nodes.report("agent", name, body)
+
+    async def _poll(self, name, body):
+        return await self.nodes.poll(name, json.decode(body, type=Poll))
+
+    async def _add_model(self, _, body):
+        return await self.ledger.write("agent", partial(catalogue.add_model, model=json.decode(body, type=Model)))
+
+    async def _add_bitstreams(self, *_):
+        return await self.ledger.write("operator", partial(catalogue.add_bitstreams, bitstreams=BITSTREAMS))
+
+    async def _opened(self, command):
+        return await self.ledger.write("user", lambda fleet, context: views.claim(fleet, command(fleet, context)))
+
+    async def _claim(self, _, body):
+        spec = json.decode(body, type=ClaimSpec)
+        claim = await self._opened(lambda fleet, context: lifecycle.make_claim(fleet, context, PROJECT, spec)[0])
+        return await once_ready(self.ledger, claim, self._world.chance.choice([0, WAIT]))
+
+    async def _adopt(self, _, body):
+        adoption = json.decode(body, type=pinning.Adoption)
+        return await self._opened(lambda fleet, context: pinning.adopt(fleet, context, PROJECT, adoption)[0])
+
+    async def _preload(self, name, body):
+        asked = json.decode(body, type=pinning.Preload)
+        return await self._opened(lambda fleet, context: pinning.preload(fleet, context, PROJECT, name, asked))
+
+    async def _get(self, name, _):
+        claim = (await self.ledger.read()).claim(PROJECT, name)
+        return await wait_while(self.ledger, claim.id, ("reserved",), WAIT)
+
+    async def _release(self, name, body):
+        claim_id = json.decode(body)
+        await self.ledger.write(
+            "user", lambda fleet, context: lifecycle.release(fleet, context, PROJECT, name, claim_id).id
+        )
+        return await wait_while(self.ledger, claim_id, ("releasing",), self._world.chance.choice([0, WAIT]))
+
+    async def _fumble(self, _, body):
+        def command(fleet, context):
+            claim, _ = lifecycle.make_claim(fleet, context, PROJECT, json.decode(body, type=ClaimSpec))
+            self._world.judge.undone.add(claim.id)
+            raise Fumble
+
+        try:
+            await self.ledger.write("user", command)
+        except Fumble:
+            return
+
+    async def _availability(self, *_):
+        return views.availability((await self.ledger.read()).index.rooms.total())
+
+    async def _audit(self, *_):
+        judge = self._world.judge
+        owed = judge.owed()
+        judge.was_read(self.name, await self.ledger.read(), self.ledger._memory.head.tag, owed)

@@ -1,0 +1,28 @@
+"""The judge catches each planted bug, and for the right reason. With PARTITA_SEEDS, also those that take many seeds."""
+
+import os
+
+import pytest
+
+from simulation.bugs import BUGS, planted
+from simulation.world import Plan, run
+
+_MOST_SEEDS = 300
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_it_is_caught(name):
+    bug = BUGS[name]
+    if bug.is_rare and "PARTITA_SEEDS" not in os.environ:
+        with planted(name):
+            pytest.skip("it can still be planted, and PARTITA_SEEDS would look for it")
+    plans = (Plan(seed, tuple(filter(None, bug.faults.split(","))), bug.servers, name) for seed in range(_MOST_SEEDS))
+    caught = next((plan for plan in plans if run(plan).rule in bug.rules), None)
+    assert caught, f"{_MOST_SEEDS} seeds missed it"
+    assert (without := run(caught._replace(bug=None))).rule is None, str(without)
+
+
+def test_a_bug_that_no_longer_applies_is_an_error(monkeypatch):
+    monkeypatch.setitem(BUGS, "stale", BUGS["overlaps-are-allowed"]._replace(right="no such text"))
+    with pytest.raises(LookupError, match="no longer has `no such text`"):
+        run(Plan(0, bug="stale"))

@@ -1,0 +1,60 @@
+"""Seeds of all faults, and a crash or a failure at every write. PARTITA_SEEDS=500 runs more seeds."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from simulation.world import FAULTS, Plan, run
+
+SEEDS = int(os.environ.get("PARTITA_SEEDS", 12))
+_MOST_SEEDS_TO_REACH_ALL = 200
+BRANCHES = (
+    *("whole-reload", "batch-undone", "lock-busy", "lock-holder-cut-off", "memory-compared", "fell-silent"),
+    *("recognised-by-handle", "change-overdue", "overlap-refused", "agent-gave-up", "left-foreign"),
+    *("in-use", "told-of-what-is-gone"),
+    *(f"refused-{code}" for code in ("no_capacity", "node_taken", "not_joined", "unavailable")),
+    *(f"history-{what}" for what in ("placed-again", "failed", "lost", "release-blocked", "held-back", "reopened")),
+    *(f"history-{what}" for what in ("adopted", "programmed", "device-removed", "new-epoch")),
+)
+
+
+def passed(plan):
+    outcome = run(plan)
+    if outcome.rule:
+        pytest.fail(str(outcome), pytrace=False)
+    return outcome
+
+
+def test_the_promises_hold_and_every_fault_and_rare_branch_is_reached():
+    reached, seed = Counter(), 0
+    while (missing := [kind for kind in (*FAULTS, *BRANCHES) if not reached[kind]]) or seed < SEEDS:
+        assert seed < max(SEEDS, _MOST_SEEDS_TO_REACH_ALL), f"never reached: {missing}"
+        reached += passed(Plan(seed)).reached
+        seed += 1
+
+
+@pytest.mark.parametrize(
+    ("strike", "servers"), [("crash", 1), ("fails", 2), *([("crash", 2), ("fails", 1)] if SEEDS > 12 else [])]
+)
+def test_a_strike_before_and_after_every_write(strike, servers):
+    plan = Plan(0, (), servers, strike=strike)
+    writes = passed(plan).writes
+    assert {what for what, _ in writes} == {"statement", "commit", "journal", "hardware"}
+    for at, (what, side) in enumerate(writes):
+        assert passed(plan._replace(at=at)).reached[f"{what}-{strike}-{side}"] == 1
+
+
+def test_the_printed_command_replays_a_failure_exactly_in_another_process():
+    plans = (Plan(seed, None, 3, "rule-1-absence-destroys") for seed in range(100))
+    outcome = next(outcome for plan in plans if (outcome := run(plan)).rule)
+    arguments = outcome.plan.command.split()[2:]
+    for hash_seed in ("1", "2"):
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}
+        replay = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+        assert replay.returncode == 1, replay.stderr
+        assert f"BROKEN {outcome.rule}: {outcome.violation}" in replay.stdout
+        assert outcome.digest in replay.stdout
