@@ -1,6 +1,7 @@
 """Seeded ways to spoil good input, and what every reader owes for it. `PARTITA_SEEDS=500` tries more."""
 
 import copy
+import math
 import os
 import random
 from pathlib import Path
@@ -44,7 +45,7 @@ PIECES = [
 
 def chances(each):
     """So many sources of chance for each seed."""
-    return map(random.Random, range(SEEDS * each))
+    return map(random.Random, range(math.ceil(SEEDS * each)))
 
 
 def examples(each):

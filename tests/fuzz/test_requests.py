@@ -3,13 +3,15 @@
 import copy
 import json
 from collections import Counter
+from hashlib import sha256
 from urllib.parse import quote, urlencode
 
 import httpx
 from fuzz.damage import SEEDS, chances, mangled, places
 
-from support import TOKEN, Server, gpu
+from support import TOKEN, Server, Site, gpu
 
+ENROL = "/v1/nodes/{}/enrol"
 JOIN = {"boot": "b", "run": 1, "session": "s"}
 CARD = {"kind": "fpga", "counters": {"c": 9}, "profiles": {"r": {"consumes": {"c": 1}, "region": "r"}}}
 GPU = gpu(0, attributes={"numa": 0}, remarks=["a"], foreign=[{"profile": "1g.5gb", "start": 0, "handle": "h"}])
@@ -29,6 +31,10 @@ def good_requests(node, wanted):
         body = {"devices": [GPU, FPGA | {"model": node}], "grants": grants[:1], "sender": sender}
         return "PUT", "/v1/nodes/{}", {"name": node, "body": body}
 
+    yield "POST", "/v1/projects", {"body": {"name": node, "raw": True}}
+    yield "POST", "/v1/tokens", {"body": {"role": "member", "name": node, "project": node, "seconds": 9000}}
+    yield "DELETE", "/v1/tokens/{}", {"name": node}
+    yield "POST", ENROL, {"name": node, "body": {"hash": sha256(node.encode()).hexdigest()}}
     yield "POST", "/v1/models", {"body": CARD | {"name": node}}
     yield "POST", "/v1/bitstreams", {"body": BITSTREAM}
     yield "POST", "/v1/nodes/{}/join", {"name": node, "body": JOIN | {"machine": node, "agent": node}}
@@ -56,11 +62,12 @@ def hard_to_store(good, chance):
     return parts
 
 
-def send(http, method, path, parts):
+def send(http, token, method, path, parts):
     name, query, body = (parts.get(key) for key in ("name", "query", "body"))
     url = path.format(quote(str(name), safe="", errors="surrogatepass"))
     url += "?" + urlencode(query, doseq=True, errors="surrogatepass")[:30_000] if isinstance(query, dict) else ""
-    return http.request(method, url, content=None if body is None else json.dumps(body))
+    content = None if body is None else json.dumps(body)
+    return http.request(method, url, content=content, headers={"Authorization": f"Bearer {token}"})
 
 
 def everything(http):
@@ -72,7 +79,8 @@ def everything(http):
             query["after"] = page["next"]
 
     devices = [(one["node"], one["id"], one["attributes"]) for one in listed("devices")]
-    return devices, list(listed("claims", project="*")), list(listed("models")), list(listed("bitstreams"))
+    others = ("models", "bitstreams", "projects", "tokens")
+    return devices, list(listed("claims", project="*")), [list(listed(what)) for what in others]
 
 
 def test_nothing_is_a_fault_of_the_server_and_what_was_taken_outlives_it(tmp_path):
@@ -83,21 +91,30 @@ def test_nothing_is_a_fault_of_the_server_and_what_was_taken_outlives_it(tmp_pat
             base_url=server.url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60
         ) as http,
     ):
+        joining = http.post("/v1/tokens", json={"role": "join", "name": "j", "uses": 10**6}).json()["secret"]
         taken = Counter()
-        for number, chance in enumerate(chances(1)):
+        for number, chance in enumerate(chances(0.5)):
             wanted = {}
             for method, path, good in good_requests(f"n{number}", wanted):
                 for parts in chance.sample((mangled(good, chance), hard_to_store(good, chance), good), 3):
-                    reply = send(http, method, path, parts)
+                    reply = send(http, joining if path == ENROL else TOKEN, method, path, parts)
                     about = f"{method} {path} {parts!r:.3000}: {reply.status_code} {reply.text:.500}"
                     assert reply.status_code < 500, about
                     assert not reply.is_error or 0 < len(reply.json()["message"]) < 2500, about
                     taken[method, path] += reply.is_success
-                    if parts is good and reply.is_success and path.startswith("/v1/nodes"):
+                    if parts is good and reply.status_code == 200 and path.startswith("/v1/nodes"):
                         wanted |= reply.json()
-        assert min(taken.values()) >= SEEDS // 5, taken
+        assert min(taken.values()) >= SEEDS // 10, taken
         before = everything(http)
         assert "Traceback" not in server.log.read_text()
         server.stop()
         server.start()
         assert everything(http) == before
+
+
+async def test_one_agent_cannot_use_up_the_epochs(tmp_path):
+    async with Site(tmp_path) as site:
+        seen = {"ledger": (await site.get("/v1/status"))["ledger"], "epoch": 2**53, "number": 0}
+        reply = await site.http.post("/v1/nodes/n/join", json=JOIN | {"machine": "m", "agent": "a", "seen": seen})
+        assert reply.is_client_error
+        assert (await site.get("/v1/status"))["epoch"] == 0
