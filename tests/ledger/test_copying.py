@@ -1,6 +1,7 @@
 """Backups, restores and moves of a real ledger, and the trimming of its history."""
 
 import asyncio
+import os
 import shutil
 import sqlite3
 import stat
@@ -157,6 +158,17 @@ async def test_the_log_of_a_crashed_server_does_not_come_back(tmp_path, file_is)
         crashed.unlink()
     call(restore, file, crashed, overwrite=True)
     assert (names(crashed), call(verify, crashed).epoch) == (["a"], 1)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+async def test_what_root_restores_belongs_to_the_servers_user(tmp_path):
+    file = back_up(await small(tmp_path, "a"), tmp_path / "b.db")
+    (data := tmp_path / "data").mkdir()
+    os.chown(data, 4321, 4321)
+    for overwrite in (False, True):
+        call(restore, file, data / "ledger.db", overwrite=overwrite)
+        call(verify, data / "ledger.db")
+        assert {path.stat().st_uid for path in data.iterdir()} == {4321}
 
 
 async def test_a_restore_waits_for_no_reader_for_ever(tmp_path, monkeypatch):

@@ -88,6 +88,8 @@ def sequences(connection: Connection) -> Iterator[tuple[str, str, int]]:
 def _in_file(target: Sqlite, permit: Permit) -> Iterator[tuple[Connection, Occupant | None]]:
     target.enter()
     path, occupant = target.path.resolve(), None
+    owner = (path if path.exists() else path.parent).stat()
+    _give(Path(f"{path}.lock"), owner)
     if path.exists():
         if not path.is_file():
             raise StoreError(f"{target.name} is not a file")
@@ -103,15 +105,19 @@ def _in_file(target: Sqlite, permit: Permit) -> Iterator[tuple[Connection, Occup
         with closing(sqlite3.connect(draft)) as raw:
             # As a server would. It tells a ledger from a backup, which the next backup may replace.
             raw.execute("PRAGMA journal_mode=WAL")
+        _give(draft, owner)
         if path.exists():
-            # Root may be doing this for the server's user.
-            with suppress(PermissionError):
-                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
             # So that the old ledger is whole without its log, should the power fail before the rename.
             with _unless_damaged(), closing(sqlite3.connect(path, _BUSY_SECONDS)) as raw:
                 if raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                     raise StoreError(f"another program is using the ledger {target.name}")
         put_in_place(draft, path)
+
+
+def _give(path: Path, owner: os.stat_result) -> None:
+    """Root may be doing this for the server's user."""
+    with suppress(PermissionError):
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def put_in_place(draft: Path, path: Path) -> None:
