@@ -26,10 +26,14 @@ def _nothing_of_the_users(tmp_path, monkeypatch):
         monkeypatch.delenv(f"PARTITA_{name}", raising=False)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="session")
 def _no_databases_left():
-    yield
-    stores.drop_all()
+    yield from stores.dropping_those_made()
+
+
+@pytest.fixture(autouse=True)
+def _no_databases_of_a_test_left():
+    yield from stores.dropping_those_made()
 
 
 @pytest.fixture

@@ -56,7 +56,9 @@ def put_back(where, copy):
         sql(CLUSTER, f"CREATE DATABASE {name_of(where)} TEMPLATE {name_of(copy)}")
 
 
-def drop_all():
-    _by_folder.clear()
-    while _made:
+def dropping_those_made():
+    """The body of a fixture."""
+    kept = len(_made)
+    yield
+    while len(_made) > kept:
         sql(CLUSTER, f"DROP DATABASE {name_of(_made.pop())} WITH (FORCE)")

@@ -111,4 +111,4 @@ def test_a_users_command_loads_no_server(server):
     script = "import sys; from partita.cli import main; main(['nodes']); print(*sys.modules)"
     out = subprocess.run([sys.executable, "-c", script], env=server.env, capture_output=True, text=True).stdout
     assert "mig-0" in out
-    assert not {"litestar", "sqlalchemy", "uvicorn"} & set(out.split())
+    assert not {"sqlalchemy", "uvicorn"} & set(out.split())

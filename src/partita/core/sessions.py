@@ -10,6 +10,9 @@ from partita.core.lifecycle import settle
 from partita.core.messages import Join, Seen, Sender
 from partita.core.replicas import hear
 
+# Without a bound, one agent could use up every epoch.
+_MOST_EPOCHS_LOST = 1000
+
 
 def join(fleet: Fleet, context: Context, name: str, message: Join, revision: int) -> Node:
     if message.seen:
@@ -62,6 +65,10 @@ def check_sender(fleet: Fleet, name: str, sender: Sender | None) -> Node | None:
 def _check_ledger(fleet: Fleet, seen: Seen) -> None:
     if seen.ledger != fleet.ledger_id:
         raise OtherLedger(f"This agent belongs to the ledger {seen.ledger}, and the server's is {fleet.ledger_id}.")
+    if seen.epoch > fleet.epoch + _MOST_EPOCHS_LOST:
+        raise OtherLedger(
+            f"This agent has seen epoch {seen.epoch}, and no restore explains the ledger's {fleet.epoch}."
+        )
 
 
 def notice_restore(fleet: Fleet, context: Context, name: str, seen: Seen, revision: int) -> None:

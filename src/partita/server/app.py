@@ -1,28 +1,26 @@
-"""The ASGI app: checks the token, decodes input strictly, calls the route and encodes its reply."""
+"""The ASGI app: checks the token and the load, decodes input strictly, calls the route and encodes its reply."""
 
-from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any, get_type_hints
-from urllib.parse import parse_qs
-
-import msgspec
-from litestar import Litestar, Request, Response
-from litestar.handlers import HTTPRouteHandler
-from litestar.response import Stream
 
 from partita.api import MAX_FILE, protocol
+from partita.api.replies import Error
 from partita.core.access import Token
 from partita.core.errors import Invalid
-from partita.formats.typed import convert, decode_json, tidy
-from partita.server import openapi
-from partita.server.errors import MAX_BODY, as_reply
+from partita.formats.typed import convert, decode_json
+from partita.server import openapi, wire
+from partita.server.connections import HungUp, while_connected
+from partita.server.errors import MAX_BODY, TooLarge, as_reply
+from partita.server.load import Share
 from partita.server.routes import access, agents, attach, bitstreams, claims, fleet, ledger, models, pinning
-from partita.server.routing import LONGEST_NAME, PUBLIC, Call, Query, Raw, Reply, Route, route
+from partita.server.routing import AGENTS, LONGEST_NAME, PUBLIC, Call, Query, Reply, Route, route
 from partita.server.service import Service
 
-_encode = msgspec.json.Encoder().encode
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_PROTOCOL = protocol.HEADER.lower().encode()
+# As in /v1/claims/{name}/attach.
+_NAME_AT = 2
+_NO_ROUTE = Error("not_found", "There is no such route. /openapi.json lists them.")
+_NOT_ALLOWED = Error("method_not_allowed", "This route does not take that method.")
 # The caller of a route that takes no token.
 _NOBODY = Token("", "join", "")
 
@@ -42,71 +40,86 @@ def _document() -> dict[str, Any]:
     return openapi.document(ROUTES)
 
 
-def make_app(service: Service) -> Litestar:
-    return Litestar(
-        [_handler(service, one) for one in ROUTES],
-        exception_handlers={Exception: _error_response},
-        openapi_config=None,
-        logging_config=None,
-    )
+def make_app(service: Service) -> wire.App:
+    # By a path's parts, with None for its name.
+    paths: dict[tuple[str | None, ...], dict[str, _Answerer]] = {}
+    for one in ROUTES:
+        parts = tuple(None if part == "{name}" else part for part in one.path.split("/") if part)
+        paths.setdefault(parts, {})[one.method] = _Answerer(service, one)
 
-
-def _handler(service: Service, route: Route) -> HTTPRouteHandler:
-    fields = get_type_hints(route.query)
-    tokens, is_for_agents = service.tokens, route.is_for_agents
-
-    async def handle(request: Request[Any, Any, Any]) -> Response[bytes]:
+    async def app(scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None:
+        parts, name = tuple(filter(None, scope["path"].split("/"))), ""
+        if (by_method := paths.get(parts)) is None and len(parts) > _NAME_AT:
+            by_method, name = paths.get((*parts[:_NAME_AT], None, *parts[_NAME_AT + 1 :])), parts[_NAME_AT]
+        if by_method is None:
+            return await wire.reply(scope, send, 404, _NO_ROUTE)
+        if (answerer := by_method.get(scope["method"])) is None:
+            allow = [(b"allow", ", ".join([*by_method, "OPTIONS"]).encode())]
+            if scope["method"] == "OPTIONS":
+                return await wire.reply(scope, send, 204, None, allow)
+            return await wire.reply(scope, send, 405, _NOT_ALLOWED, allow)
         try:
-            token, name = _NOBODY, request.path_params.get("name", "")
-            if route.roles:
-                headers = request.headers
-                if is_for_agents:
-                    protocol.check_version(headers.get(protocol.HEADER))
-                token = await tokens.bearer(service.ledger, headers.get("authorization"))
-                route.admit(token, name)
-            if len(name) > LONGEST_NAME:
-                raise Invalid(f"has {len(name):,} characters, and the most allowed is {LONGEST_NAME}", ("name",))
-            text = request.scope["query_string"]
-            query = convert(_parameters(text, fields) if text else {}, route.query)
-            body = await request.body() if route.body else None
-            if body is not None and route.body not in (None, bytes) and not route.undecoded:
-                body = decode_json(body, route.body)
-            reply = await route.handler(call := Call(service, token, name, query, body))
-            if route.roles and token is not tokens.admin and reply[1] is not None:
-                # Whatever the route did, and however long it waited, nothing is shown to a token that has ended.
-                await (tokens.confirm(service.ledger, token) if call.is_checked or route.lags else call.read())
+            status, body = await answerer.answer(name, scope, receive)
+        except HungUp:
+            return None
         except Exception as error:
-            reply = as_reply(error)
-        return _response(*reply)
+            status, body = as_reply(error)
+        return await wire.reply(scope, send, status, body)
 
-    path, most = route.path.replace("{name}", "{name:str}"), MAX_FILE if route.body is bytes else MAX_BODY
-    return HTTPRouteHandler(path, http_method=route.method, status_code=200, request_max_body_size=most)(handle)
-
-
-def _parameters(text: bytes, fields: Mapping[str, Any]) -> dict[str, object]:
-    """A query's text as the types that its fields have. What will not convert stays text, and is refused by name."""
-    parameters: dict[str, object] = {}
-    for name, values in parse_qs(text.decode(errors="replace"), keep_blank_values=True).items():
-        field = fields.get(name)
-        if len(values) > 1 and field != list[str]:
-            raise Invalid("this parameter is given more than once", (tidy(name),))
-        parameters[name] = values if field == list[str] else values[0]
-        if field is bool:
-            parameters[name] = {"true": True, "false": False}.get(values[0], values[0])
-        if number := next((kind for kind in (int, float) if field in (kind, kind | None)), None):
-            with suppress(ValueError):
-                parameters[name] = number(values[0])
-    return parameters
+    return app
 
 
-def _response(status: int, body: object, headers: Mapping[str, str] | None = None) -> Response[Any]:
-    if isinstance(body, Raw):
-        if isinstance(body.content, bytes):
-            return Response(body.content, status_code=status, media_type=body.media_type)
-        return Stream(body.content, status_code=status, media_type=body.media_type)
-    content = b"" if body is None else _encode(body)
-    return Response(content, status_code=status, media_type="application/json", headers=headers or _HEADERS.get(status))
+class _Answerer:
+    def __init__(self, service: Service, route: Route) -> None:
+        self._service, self._route = service, route
+        self._fields = get_type_hints(route.query)
+        self._is_for_agents = route.is_for_agents
+        self._most = MAX_FILE if route.body is bytes else MAX_BODY
+
+    async def answer(self, name: str, scope: wire.Scope, receive: wire.Receive) -> Reply:
+        """All that can refuse a request without its body comes before that is read."""
+        service, route = self._service, self._route
+        token, headers = _NOBODY, dict(scope["headers"])
+        if route.roles:
+            if self._is_for_agents:
+                protocol.check_version(_text(headers.get(_PROTOCOL)))
+            token = await service.tokens.bearer(service.ledger, _text(headers.get(b"authorization")))
+            route.admit(token, name)
+        if len(name) > LONGEST_NAME:
+            raise Invalid(f"has {len(name):,} characters, and the most allowed is {LONGEST_NAME}", ("name",))
+        text = scope["query_string"]
+        query = convert(wire.parameters(text, self._fields) if text else {}, route.query)
+        call: Call[Any, Any] = Call(service, token, name, query, None)
+        if not route.roles:
+            return await route.handler(call)
+
+        if route.body and int(headers.get(b"content-length", 0)) > self._most:
+            raise TooLarge
+        waits = route.waits or bool(getattr(call.query, "wait", 0))
+        load = service.load
+        room = load.agents if route.roles is AGENTS else load.waiting if waits else load.requests
+        with Share(token, room, load.bodies) as share:
+            if route.body is bytes:
+                async with load.uploads:
+                    call.body = await wire.read_body(receive, self._most)
+                    return await self._call(call, scope, waits)
+            if route.body:
+                body = await wire.read_body(receive, self._most, share.hold_body)
+                call.body = body if route.undecoded else decode_json(body, route.body)
+            return await self._call(call, scope, waits)
+
+    async def _call(self, call: Call[Any, Any], scope: wire.Scope, waits: bool) -> Reply:
+        route, tokens = self._route, self._service.tokens
+        if waits:
+            async with while_connected(scope):
+                reply = await route.handler(call)
+        else:
+            reply = await route.handler(call)
+        if call.token is not tokens.admin and reply[1] is not None:
+            # Whatever the route did, and however long it waited, nothing is shown to a token that has ended.
+            await (tokens.confirm(self._service.ledger, call.token) if call.is_checked or route.lags else call.read())
+        return reply
 
 
-def _error_response(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
-    return _response(*as_reply(error), getattr(error, "headers", None))
+def _text(header: bytes | None) -> str | None:
+    return None if header is None else header.decode("latin-1")

@@ -1,9 +1,6 @@
 """The one place where an exception becomes a reply."""
 
 import logging
-from http import HTTPStatus
-
-from litestar.exceptions import HTTPException
 
 from partita.api import MAX_FILE
 from partita.api.protocol import UnsupportedProtocol
@@ -15,6 +12,14 @@ MAX_BODY = 8 * 2**20
 
 log = logging.getLogger(__name__)
 
+
+class TooLarge(errors.Rejected):
+    code = "too_large"
+
+    def __init__(self) -> None:
+        super().__init__(f"A body may have at most {MAX_BODY >> 20} MiB, and a bitstream {MAX_FILE >> 20} MiB.")
+
+
 # Any other rejection conflicts with the present state.
 _STATUSES = {
     errors.Invalid.code: 400,
@@ -22,14 +27,10 @@ _STATUSES = {
     access.Unauthorized.code: 401,
     access.Forbidden.code: 403,
     errors.NotFound.code: 404,
+    TooLarge.code: 413,
     errors.TooComplex.code: 422,
     errors.Interrupted.code: 503,
     errors.Overloaded.code: 503,
-}
-_FROM_LITESTAR = {
-    404: Error("not_found", "There is no such route. /openapi.json lists them."),
-    405: Error("method_not_allowed", "This route does not take that method."),
-    413: Error("too_large", f"A body may have at most {MAX_BODY >> 20} MiB, and a bitstream {MAX_FILE >> 20} MiB."),
 }
 
 
@@ -40,8 +41,5 @@ def as_reply(error: Exception) -> tuple[int, Error]:
         return _STATUSES.get(error.code, 409), Error(error.code, str(error), reasons, models)
     if isinstance(error, StoreError):
         return 503, Error("unavailable", f"The server {error}. A claim can safely be repeated under the same name.")
-    if isinstance(error, HTTPException):
-        status = error.status_code
-        return status, _FROM_LITESTAR.get(status) or Error(HTTPStatus(status).name.lower(), error.detail)
     log.error("a request failed", exc_info=error)
     return 500, Error("internal", "The server met a fault of its own, and has logged it.")

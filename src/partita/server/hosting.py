@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 
 from partita.server.app import make_app
+from partita.server.connections import Connection
 from partita.server.service import Service
 
 # Longer than clients keep an idle connection, so that it is always the client that closes it.
@@ -39,7 +40,9 @@ def local_url(listener: socket.socket, scheme: str = "http") -> str:
 async def hosted(service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
     config = uvicorn.Config(
         make_app(service),
+        interface="asgi3",
         lifespan="off",
+        http=Connection,
         ws="none",
         log_config=None,
         access_log=False,

@@ -55,10 +55,12 @@ class Liveness:
 
     async def tick(self, elapsed: float) -> None:
         """After a read of the store that has succeeded."""
-        self._clock += min(elapsed, 2 * self.tick_seconds)
-        if self._ledger.shared and self._clock - self._renewed >= self._renew_every:
+        now = self._clock + min(elapsed, 2 * self.tick_seconds)
+        if self._ledger.shared and now - self._renewed >= self._renew_every:
             await self._ledger.write(SERVER, replicas.renew)
-            self._renewed = self._clock
+            self._renewed = now
+        # Only now: while this replica cannot renew its lease, nor can the others.
+        self._clock = now
         # A node may have been heard at the very end of its tick.
         since = self._clock - self._silent_after - self.tick_seconds
         while overdue := self._overdue(since):

@@ -116,6 +116,8 @@ class Route:
     lags: bool
     # The handler is given the body's bytes, and decodes them itself.
     undecoded: bool
+    # It holds the request, as any route does for a parameter `wait`.
+    waits: bool
 
     @property
     def is_for_agents(self) -> bool:
@@ -139,6 +141,7 @@ def route(
     errors: tuple[int, ...] = (),
     lags: bool = False,
     undecoded: bool = False,
+    waits: bool = False,
 ) -> Callable[[Handler], Route]:
     """The handler's docstring describes the route in the OpenAPI document."""
-    return lambda handler: Route(method, path, handler, query, body, replies, errors, roles, lags, undecoded)
+    return lambda handler: Route(method, path, handler, query, body, replies, errors, roles, lags, undecoded, waits)

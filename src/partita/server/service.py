@@ -8,6 +8,7 @@ from partita.formats.signatures import TrustedKeys
 from partita.ledger.files import Files
 from partita.ledger.ledger import Ledger
 from partita.server.auth import Tokens
+from partita.server.load import Load
 from partita.server.nodes import Nodes
 from partita.server.searches import Searches
 from partita.server.settings import ServerSettings
@@ -19,6 +20,7 @@ class Service:
         self.ledger = ledger
         self.settings = settings
         self.searches = Searches(ledger)
+        self.load = Load(settings)
         self.files = Files(ledger)
         self.tokens = tokens
         self.trusted = TrustedKeys(settings.trusted_keys)

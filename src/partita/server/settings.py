@@ -11,6 +11,7 @@ from partita.formats.paths import FilePath
 from partita.ledger.store.opening import LOCK_SECONDS
 
 Path = Annotated[FilePath, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1, le=10_000_000)]
 
 
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +26,9 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     build_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
     hold_back_seconds: Annotated[float, Meta(ge=0, le=86400)] = 60
     history_days: Annotated[float, Meta(gt=0, le=100_000)] | None = None
+    most_requests: Count = 4096
+    most_waiting: Count = 20_000
+    most_agents: Count = 25_000
     lock_seconds: Annotated[float, Meta(ge=0.5, le=600)] = LOCK_SECONDS
     trusted_keys: tuple[Path, ...] = ()
 

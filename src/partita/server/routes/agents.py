@@ -25,7 +25,7 @@ async def report_node(call: Call[Query, bytes]) -> Reply:
     return 200, await call.service.nodes.report(call.token.holder, _node(call.name), call.body)
 
 
-@route("POST", "/v1/nodes/{name}/poll", {200: Wanted}, roles=AGENTS, body=Poll, lags=True, errors=(409,))
+@route("POST", "/v1/nodes/{name}/poll", {200: Wanted}, roles=AGENTS, body=Poll, lags=True, waits=True, errors=(409,))
 async def poll_node(call: Call[Query, Poll]) -> Reply:
     """The heartbeat: held until the agent has something to do, or for at most `period` seconds."""
     return 200, await call.service.nodes.poll(call.name, call.body)

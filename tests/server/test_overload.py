@@ -1,0 +1,111 @@
+"""Past its limits a server refuses at once, and goes on serving what they do not cover."""
+
+import asyncio
+import threading
+
+import pytest
+
+from partita.server import hosting, load
+from support import TOKEN, Site, gpu, until
+
+ONE = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb}]}]"
+
+
+def is_overloaded(reply):
+    return (reply.status_code, reply.json()["code"], reply.headers["retry-after"]) == (503, "overloaded", "1")
+
+
+async def raw(site, text):
+    reader, writer = await asyncio.open_connection("127.0.0.1", site.port)
+    writer.write(text.encode())
+    return reader, writer
+
+
+def head(line, *more):
+    return "\r\n".join([f"{line} HTTP/1.1", "host: x", f"authorization: Bearer {TOKEN}", *more, "", ""])
+
+
+async def test_while_the_disk_is_stuck_requests_past_the_limit_get_503_and_the_rest_end_well(tmp_path, monkeypatch):
+    async with Site(tmp_path, most_requests=3) as site:
+        await site.report("n", gpu(0))
+        go_on, commit = threading.Event(), site.store.commit
+        monkeypatch.setattr(site.store, "commit", lambda *arguments: go_on.wait(30) and commit(*arguments))
+        admitted = [asyncio.create_task(site.claim("1g.5gb", wait=0)) for _ in range(3)]
+        await until(lambda: site.service.load.requests.taken == 3)
+        assert is_overloaded(await site.ask("1g.5gb", wait=0))
+        assert (await site.http.get("/healthz")).status_code == 200
+        go_on.set()
+        await asyncio.gather(*admitted)
+        assert len((await site.get("/v1/claims"))["items"]) == 3
+
+
+async def test_the_default_limits_admit_256_busy_clients(tmp_path):
+    async with Site(tmp_path) as site:
+        await site.report("n", *map(gpu, range(40)))
+        body = '{"requests": [{"profile": "1g.5gb"}]}'
+        links = [await raw(site, head("POST /v1/claims", f"content-length: {len(body)}")) for _ in range(256)]
+        await until(lambda: site.service.load.requests.taken == 256)
+        for _, writer in links:
+            writer.write(body.encode())
+        assert {await reader.readline() for reader, _ in links} == {b"HTTP/1.1 201 Created\r\n"}
+        for _, writer in links:
+            writer.close()
+
+
+async def test_waiting_has_its_own_limit_and_a_client_that_hangs_up_gives_its_place_back(tmp_path):
+    async with Site(tmp_path, ONE, most_waiting=1) as site:
+        await site.report("script", gpu(0))
+        await site.claim("whole", wait=0, name="job", nodes=["script"])
+        _, writer = await raw(site, head("GET /v1/claims/job?wait=3600"))
+        await until(lambda: site.service.load.waiting.taken)
+        assert is_overloaded(await site.ask("whole", name="never"))
+        claim = await site.claim("whole", wait=0)
+        await site.once(claim, state="ready")
+        writer.close()
+        await until(lambda: not site.service.load.waiting.taken)
+        assert await site.release(claim) == 204
+        assert [one["name"] for one in (await site.get("/v1/claims"))["items"]] == ["job"]
+
+
+async def test_one_token_cannot_take_all_the_room(tmp_path):
+    async with Site(tmp_path, most_waiting=4) as site:
+        made = await site.http.post("/v1/tokens", json={"name": "busy", "role": "reader"})
+        its = {"Authorization": f"Bearer {made.json()['secret']}"}
+        await site.report("n", gpu(0))
+        await site.claim("whole", wait=0, name="job")
+        first = asyncio.create_task(site.http.get("/v1/claims/job?wait=30", headers=its))
+        await until(lambda: site.service.load.waiting.taken)
+        assert is_overloaded(await site.http.get("/v1/claims/job?wait=30", headers=its))
+        assert await site.release({"name": "job"}, wait=0.01) == 202
+        assert (await first).status_code == 200
+
+
+async def test_large_bodies_share_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(load, "MOST_BODY_BYTES", 300_000)
+    async with Site(tmp_path) as site:
+        _, writer = await raw(site, head("POST /v1/explain", "content-length: 250000") + " " * 200_000)
+        await until(lambda: site.service.load.bodies.taken == 200_000)
+        padded = '{"requests": [{}]}' + " " * 200_000
+        assert is_overloaded(await site.http.post("/v1/explain", content=padded))
+        writer.close()
+        await until(lambda: not site.service.load.bodies.taken)
+        assert (await site.http.post("/v1/explain", content=padded)).status_code == 200
+
+
+async def test_a_head_without_end_is_refused(tmp_path):
+    async with Site(tmp_path) as site:
+        reader, writer = await raw(site, "GET /healthz HTTP/1.1\r\nx: " + "y" * 140_000)
+        assert b" 431 " in await reader.readline()
+        writer.close()
+
+
+@pytest.mark.parametrize("sent", ["", "GET /healthz HT", head("POST /v1/claims", "content-length: 9") + "{"])
+async def test_a_client_that_stops_half_way_is_dropped_but_one_that_waits_is_not(tmp_path, monkeypatch, sent):
+    monkeypatch.setattr(hosting, "_KEEP_ALIVE_SECONDS", 0.2)
+    async with Site(tmp_path) as site:
+        await site.report("n", gpu(0))
+        assert (await site.claim("whole", wait=0.4))["state"] == "reserved"
+        reader, writer = await raw(site, sent)
+        assert await reader.read() == b""
+        await until(lambda: not site.service.load.requests.taken)
+        writer.close()
