@@ -57,7 +57,7 @@ def hard_to_store(good, chance):
     """With one value that is valid JSON, but that a database's column may not take."""
     parts = copy.deepcopy(good)
     (*_, step), holder = chance.choice([(path, on) for path, on in places(parts) if type(on[path[-1]]) in (str, int)])
-    texts = ("a\0", "a\0", "\ud800", "\\u0000", "".join(chr(0x10000 + chance.randrange(2**15)) for _ in range(1000)))
+    texts = ("a\0", "a\0", "\ud800", "\\u0000", "".join(chr(0x20000 + chance.randrange(2**15)) for _ in range(1000)))
     holder[step] = chance.choice(texts if isinstance(holder[step], str) else (2**31, 2**53, 2**63, 10**30))
     return parts
 
