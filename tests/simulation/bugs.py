@@ -21,6 +21,7 @@ class Bug(NamedTuple):
 
 _OWNERS, _DISTURBED, _LOST = "no two owners", "nothing in use is disturbed", "no claim is lost"
 _MEMORY, _AGREE, _REAL = "memory is the store", "hardware and ledger agree", "ready is real"
+_OLDER = "older messages are ignored"
 
 BUGS = {
     # The ledger.
@@ -87,15 +88,15 @@ BUGS = {
         "core.reports:is_outdated",
         "sender.sequence < node.record.sequence",
         "False",
-        "request-late,request-repeated,card-reset,card-fails",
-        (_OWNERS, _REAL, _AGREE),
+        "request-repeated,card-fails",
+        (_OLDER,),
     ),
     "rule-2-old-wanted-states-count": Bug(
         "agent.loop:Agent._accept",
         "(seen and seen.is_after(wanted.epoch, wanted.number))",
         "False",
-        "reply-late,card-reset,hardware-fails-before",
-        ("nothing leaks",),
+        "reply-late",
+        (_OLDER,),
     ),
     "rule-3-a-restore-goes-unnoticed": Bug(
         "core.sessions:notice_restore",
@@ -138,14 +139,16 @@ BUGS = {
     "half-made-counts-as-ready": Bug(
         "agent.keeper:Keeper._verify",
         "await self._confirm(driver, order, entry.handle)",
-        "self._say(GrantStatus(order.grant, 'ready', driver.cards[self.device].state.made[entry.handle].attach, entry.handle))",
+        "attach = driver.cards[self.device].state.made[entry.handle].attach\n"
+        "self._say(GrantStatus(order.grant, 'ready', attach, entry.handle))",
         "agent-killed,hardware-slow",
         (_REAL,),
     ),
     "restart-builds-afresh": Bug(
         "agent.keeper:Keeper._verify",
         "if entry.handle is None:",
-        "if order.grant not in self._statuses:\n    await self._clear(driver, entry)\n    return\nif entry.handle is None:",
+        "if order.grant not in self._statuses:\n    await self._clear(driver, entry)\n    return\n"
+        "if entry.handle is None:",
         "agent-killed",
         (_DISTURBED,),
     ),
@@ -153,7 +156,7 @@ BUGS = {
         "agent.keeper:Keeper._record",
         "if entry.handle == handle and",
         "if False and",
-        "card-reset",
+        "card-reset,hardware-fails-before,busy-after-release",
         (_DISTURBED, _OWNERS),
     ),
 }

@@ -41,6 +41,8 @@ class DatabaseServer:
         self.direct.execute("UPDATE head SET ledger = ?, tag = ?", (str(uuid.uuid4()), str(uuid.uuid4())))
         self.connections, self.listeners = {}, {}
         self.holder = None
+        # While it is out of order: how the statements that it refuses begin.
+        self.refusing = []
 
     def close(self):
         self.cut()
@@ -119,7 +121,7 @@ class _Cursor(sqlite3.Cursor):
             return super().execute(sql, parameters)
         connection = self.connection
         server, world, process = connection.server, connection.server.world, connection.process
-        if connection not in server.connections or connection.is_committing:
+        if connection not in server.connections or connection.is_committing or sql.startswith((*server.refusing,)):
             raise _Cut("the connection was cut")
         is_commit = sql == "COMMIT" and server.holder is connection
         what, writes = "commit" if is_commit else "statement", sql.startswith(("INSERT", "UPDATE", "DELETE"))

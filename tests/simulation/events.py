@@ -55,6 +55,20 @@ async def connections_cut(world):
     world.database.cut()
 
 
+async def _out_of_order(world, refusing):
+    world.database.refusing.append(refusing)
+    await _a_while(world)
+    world.database.refusing.remove(refusing)
+
+
+async def store_unreachable(world):
+    await _out_of_order(world, "")
+
+
+async def store_unwritable(world):
+    await _out_of_order(world, "UPDATE")
+
+
 async def command_fumbles(world):
     await users.once(world, "fumble", "", users.a_spec(world, None))
 
@@ -144,6 +158,8 @@ _EVERY = {
     server_killed: 6,
     agent_killed: 3,
     connections_cut: 4,
+    store_unreachable: 15,
+    store_unwritable: 15,
     command_fumbles: 4,
     reboot: 6,
     journal_lost: 12,

@@ -36,6 +36,11 @@ CHANCES = {
     "reading-fails": 0.05,
     "busy-after-release": 0.5,
 }
+# Under these alone, no node may ever count as silent.
+SPARE_LIVENESS = (
+    *("notice-lost", "notice-late", "batch-slow", "connections-cut", "store-unreachable", "store-unwritable"),
+    *("command-fumbles", "hardware-fails-before", "hardware-slow", "card-fails", "card-reset", "by-hand"),
+)
 
 
 class Faults:
@@ -43,6 +48,7 @@ class Faults:
         self._world = world
         self.strengths = {kind: world.chance.uniform(0.3, 1) for kind in kinds}
         self.active = False
+        self.spares_liveness = set(kinds) <= set(SPARE_LIVENESS) and not world.plan.strike
         # Each side of each write so far, which is what a sweep counts.
         self.writes = []
 

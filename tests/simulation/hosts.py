@@ -106,7 +106,7 @@ class Host:
     def __init__(self, world, name, node=None):
         self._world, self.name, self.node = world, name, node or name
         self.kinds = (
-            list(MODELS) if world.plan.strike else world.chance.choices(list(MODELS), k=world.chance.randint(1, 3))
+            ["fpga", "vgpu"] if world.plan.strike else world.chance.choices(list(MODELS), k=world.chance.randint(1, 3))
         )
         self.machine = Hardware(world, name, self.kinds)
         # Wherever they are plugged in now.

@@ -6,6 +6,7 @@ from partita.ledger.store.sqlite import Sqlite
 from partita.ledger.store.store import Store
 
 from .fleet import MODELS
+from .ordering import Ordering
 from .parts import HAND, Parts
 from .rows import Rows, two_owners
 
@@ -18,7 +19,7 @@ class Judge:
         self._connection = world.database.direct
         self._fresh = Store(Sqlite(world.database.path))
         self.hardware, self.cards = Parts(world), []
-        self.rows = Rows(self._connection)
+        self.rows, self.ordering = Rows(self._connection), Ordering(world)
         self._last_event = 0
         # Ids of claims: those acknowledged, those whose release was asked for, and those that a restore took.
         self._acknowledged, self._given_up, self.forgotten = {}, set(), set()
@@ -48,17 +49,23 @@ class Judge:
             world.note(f"commits {rows.epoch}.{revision}: {whose} {what}: {why}")
         if what := two_owners(rows, _MODELS):
             world.fail("no two owners", f"the ledger has given twice: {what}")
+        self.ordering.committed(rows)
+        for name in before.nodes if world.faults.active and world.faults.spares_liveness else ():
+            if before.is_live(name) and not rows.is_live(name):
+                world.fail("liveness", f"{name} counts as silent, though it and every server have run all along")
         if self.undone & rows.claims.keys():
             world.fail("all or nothing", "the claim of a command that failed is stored")
         for grant in new:
-            if not grant.get("adopted") and before.nodes.get(node := grant["node"]) == rows.nodes[node]:
-                if rows.nodes[node].get("epoch") not in (before.epoch, rows.epoch):
-                    world.fail("nodes report first", f"{node} got a grant before it had said what it holds")
+            node = rows.nodes[name := grant["node"]]
+            is_unreported = node == before.nodes.get(name) and node.get("epoch") not in (before.epoch, rows.epoch)
+            if is_unreported and not grant.get("adopted"):
+                world.fail("nodes report first", f"{name} got a grant before it had said what it holds")
         self._check_kept(self.owed(), {key: claim["state"] for key, claim in rows.claims.items()}, "the store")
 
     def restored(self):
         new = Rows(self._connection)
         self.restores += 1
+        self.ordering.restored()
         self.forgotten |= self._claims - new.claims.keys()
         (self._last_event,) = self._connection.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
         self.committed()

@@ -17,11 +17,17 @@ class Network:
         self._world = world
         # Pairs of a sender and a server that cannot reach each other.
         self.severed = []
+        # In half of the runs, a sender keeps its connection for as long as that works.
+        self._keeps, self._kept = world.chance.random() < 0.5, {}
 
     async def call(self, sender, route, name, message, reply, held=0):
         world = self._world
-        server, answer = world.chance.choice(world.servers), world.loop.create_future()
+        server, answer = self._kept.get(sender) or world.chance.choice(world.servers), world.loop.create_future()
+        if self._keeps and sender != "user":
+            self._kept[sender] = server
         body = json.encode(message)
+        if route == "report":
+            world.judge.ordering.reported(body)
 
         def end(outcome):
             if not answer.done():
@@ -58,6 +64,7 @@ class Network:
         finally:
             timer.cancel()
         if outcome is None:
+            self._kept.pop(sender, None)
             raise Unreachable("no answer came")
         status, content = outcome
         if status >= 400:

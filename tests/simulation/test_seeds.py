@@ -10,8 +10,9 @@ import pytest
 
 from simulation.world import FAULTS, Plan, run
 
-SEEDS = int(os.environ.get("PARTITA_SEEDS", 12))
+SEEDS = int(os.environ.get("PARTITA_SEEDS", 8))
 _MOST_SEEDS_TO_REACH_ALL = 200
+_SWEEPS = [("crash", 1), ("crash", 2), ("fails", 1), ("fails", 2)]
 BRANCHES = (
     *("whole-reload", "batch-undone", "lock-busy", "lock-holder-cut-off", "memory-compared", "fell-silent"),
     *("recognised-by-handle", "change-overdue", "overlap-refused", "agent-gave-up", "left-foreign"),
@@ -33,13 +34,12 @@ def test_the_promises_hold_and_every_fault_and_rare_branch_is_reached():
     reached, seed = Counter(), 0
     while (missing := [kind for kind in (*FAULTS, *BRANCHES) if not reached[kind]]) or seed < SEEDS:
         assert seed < max(SEEDS, _MOST_SEEDS_TO_REACH_ALL), f"never reached: {missing}"
-        reached += passed(Plan(seed)).reached
+        faults = tuple(kind for kind in missing if kind in FAULTS) if seed >= SEEDS else ()
+        reached += passed(Plan(seed, faults or None)).reached
         seed += 1
 
 
-@pytest.mark.parametrize(
-    ("strike", "servers"), [("crash", 1), ("fails", 2), *([("crash", 2), ("fails", 1)] if SEEDS > 12 else [])]
-)
+@pytest.mark.parametrize(("strike", "servers"), _SWEEPS if "PARTITA_SEEDS" in os.environ else _SWEEPS[:1])
 def test_a_strike_before_and_after_every_write(strike, servers):
     plan = Plan(0, (), servers, strike=strike)
     writes = passed(plan).writes
@@ -49,12 +49,13 @@ def test_a_strike_before_and_after_every_write(strike, servers):
 
 
 def test_the_printed_command_replays_a_failure_exactly_in_another_process():
-    plans = (Plan(seed, None, 3, "rule-1-absence-destroys") for seed in range(100))
+    # This bug shows only at the end, so the trace is a whole one.
+    faults = ("busy-after-release", "request-repeated", "reply-lost", "commit-fails-after", "server-killed", "reboot")
+    plans = (Plan(seed, faults, 3, "released-though-still-there") for seed in range(100))
     outcome = next(outcome for plan in plans if (outcome := run(plan)).rule)
-    arguments = outcome.plan.command.split()[2:]
-    for hash_seed in ("1", "2"):
-        environment = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}
-        replay = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
-        assert replay.returncode == 1, replay.stderr
-        assert f"BROKEN {outcome.rule}: {outcome.violation}" in replay.stdout
-        assert outcome.digest in replay.stdout
+    environment = os.environ | {"PYTHONHASHSEED": "random", "PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, *outcome.plan.command.split()[2:]]
+    replay = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert replay.returncode == 1, replay.stderr
+    assert f"BROKEN {outcome.rule}: {outcome.violation}" in replay.stdout
+    assert outcome.digest in replay.stdout

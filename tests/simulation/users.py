@@ -119,7 +119,7 @@ USERS = {consumer: 10, auditor: 5, adopter: 2, preloader: 0.5}
 
 async def short_scenario(world):
     """For sweeps: a claim is made and used, and a second comes and goes beside it, in the same region."""
-    for name, wanted in (("stays", ("crypto",)), ("goes", ("crypto", "2g.10gb"))):
+    for name, wanted in (("stays", ("crypto",)), ("goes", ("crypto", "12q"))):
         spec = {"name": name, "requests": list(map(request_for, wanted))}
         claim = await ask(world, "claim", "", spec, Claim)
         while claim and claim.state == "reserved":

@@ -17,7 +17,7 @@ from partita.ledger.store.database import LockBusy
 from . import ending, events, users
 from .bugs import planted
 from .database import DatabaseServer, empty_ledger
-from .faults import CHANCES, Faults
+from .faults import CHANCES, SPARE_LIVENESS, Faults
 from .hosts import Host, journal_writes
 from .judge import Judge
 from .loop import Loop, Process, current
@@ -84,8 +84,8 @@ class World(logging.Handler):
 
     def build(self):
         plan, chance = self.plan, self.chance
-        share = chance.choice([0.15, 0.3, 0.6])
-        kinds = [kind for kind in FAULTS if chance.random() < share] if plan.faults is None else plan.faults
+        pool, share = chance.choice([(SPARE_LIVENESS, 0.5), *[(FAULTS, 0.15), (FAULTS, 0.3), (FAULTS, 0.6)] * 3])
+        kinds = [kind for kind in pool if chance.random() < share] if plan.faults is None else plan.faults
         self.faults = Faults(self, kinds)
         count = plan.servers or chance.choice([1, 2, 3])
         self.is_shared = count > 1
@@ -101,10 +101,10 @@ class World(logging.Handler):
     def act(self, coroutine):
         self.actors.append(self.outside.spawn(coroutine))
 
-    async def play(self):
+    async def play(self, script):
         await ending.begin(self)
         self.faults.active = True
-        await (users.short_scenario(self) if self.plan.strike else events.storm(self))
+        await script(self)
         self.faults.active = False
         self.note("the faults stop")
         await ending.end(self)
@@ -154,7 +154,9 @@ class World(logging.Handler):
         self.fail("no exception", repr(error))
 
 
-def run(plan, show=lambda line, body: None):
+def run(plan, show=lambda line, body: None, script=None):
+    """`script` takes the place of the seed's users and events."""
+    script = script or (users.short_scenario if plan.strike else events.storm)
     empty_ledger()
     with ExitStack() as stack:
         stack.enter_context(planted(plan.bug))
@@ -179,7 +181,7 @@ def run(plan, show=lambda line, body: None):
         world.build()
         stack.enter_context(closing(world.database))
         stack.enter_context(closing(world.judge))
-        world.outside.spawn(world.play())
+        world.outside.spawn(world.play(script))
         world.loop.run(world.after_step)
     loop = world.loop
     return Outcome(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from partita.agent.files import replace_file
 from partita.api.agents import Order
 from partita.core.messages import Seen
+from partita.formats.typed import tidy
 
 T = TypeVar("T")
 
@@ -52,8 +53,8 @@ def read_state(path: Path, kind: type[T], format: int, advice: str) -> T | None:
         return None
     except OSError as error:
         raise JournalError(f"cannot read {path}: {error.strerror}") from error
-    except msgspec.DecodeError as error:
-        raise JournalError(f"{path} is damaged ({error}). Move it away: {advice}") from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise JournalError(f"{path} is damaged ({tidy(error)}). Move it away: {advice}") from error
 
 
 class Journal:

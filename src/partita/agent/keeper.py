@@ -50,6 +50,8 @@ class Keeper:
         self._resting: set[str] = set()
         # Grants whose partition is gone. The ledger may still have their handle, and it proves nothing any more.
         self._dropped: set[str] = set()
+        # Grants that only the journal has, and that the log has told of.
+        self._forgotten: set[str] = set()
         # Why the last look failed. A device that cannot be read is not a device that is gone.
         self._unreadable: str | None = None
         # What has taken too long, and is still awaited.
@@ -80,6 +82,7 @@ class Keeper:
     def report(self) -> DeviceReport | None:
         if self.found is None:
             return None
+        self._tell_of_forgotten()
         foreign = tuple(
             Foreign(one.profile, one.start, one.instance, one.handle, one.use, one.function, one.unit, one.owner)
             for one in occupants(self.found, self._journal.on(self.device))
@@ -89,6 +92,18 @@ class Keeper:
         if self._overdue:
             report = replace(report, paused=self._overdue)
         return replace(report, foreign=foreign) if foreign else report
+
+    def _tell_of_forgotten(self) -> None:
+        kept = [
+            entry for entry in self._journal.on(self.device) if entry.handle and entry.order.grant not in self.wanted
+        ]
+        for entry in kept:
+            if entry.order.grant not in self._forgotten:
+                advice = "`partita adopt` makes it a claim again"
+                log.warning(
+                    "the ledger has forgotten %s, which is kept as %s; %s", _named(entry.order), entry.handle, advice
+                )
+        self._forgotten = {entry.order.grant for entry in kept}
 
     def statuses(self) -> Iterator[GrantStatus]:
         """Those that the wanted state does not reflect yet."""
@@ -103,6 +118,10 @@ class Keeper:
             }
             if not known[status.status]:
                 yield status
+        # Without waiting for its turn to be built, since this report may give its address to another grant.
+        for name, grant in self.wanted.items() if self.found else ():
+            if grant.confirmed and not (grant.releasing or name in self._statuses or self._journal.get(name)):
+                yield GrantStatus(name, "building")
 
     def _ruled(self, found: Found) -> DeviceReport:
         return under_rules(found, self.driver is not None and self.driver.simulated, self._shared.settings.rules)

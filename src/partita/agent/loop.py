@@ -169,6 +169,8 @@ class Agent:
         seen = self._journal.seen
         if wanted.grants is None or (seen and seen.is_after(wanted.epoch, wanted.number)):
             return
+        if seen and wanted.epoch != seen.epoch:
+            log.warning("the ledger has begun epoch %d, as after a restore; all here is reported again", wanted.epoch)
         self._journal.see(Seen(wanted.ledger, wanted.epoch, wanted.number))
         self._wanted = {}
         for grant in wanted.grants:
