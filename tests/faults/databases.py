@@ -103,3 +103,10 @@ class Gate:
 
     def open(self):
         self._holder.close()
+
+
+def refuse_writes(where):
+    """As a full disk does. Returns the statement that ends it."""
+    stores.sql(where, "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no room'; END$$")
+    stores.sql(where, "CREATE TRIGGER refuse BEFORE UPDATE ON head EXECUTE FUNCTION refuse()")
+    return "DROP FUNCTION refuse CASCADE"

@@ -70,7 +70,8 @@ class Load:
     def __init__(self, *servers):
         self._urls = [one.url for one in servers]
         self._stop = threading.Event()
-        self.held, self.released, self.acknowledged, self.unavailable = {}, set(), [], []
+        self.held, self.released, self.acknowledged = {}, set(), []
+        self.refused, self.unavailable = [], []
 
     def __enter__(self):
         self._pool = ThreadPoolExecutor(_CLIENTS)
@@ -86,10 +87,14 @@ class Load:
     def until(self, condition):
         eventually(lambda: any(client.done() and client.result() for client in self._clients) or condition())
 
-    def goes_on(self, claims=20):
+    def goes_on(self, claims=20, *, or_refused=False):
         """Waits for this many more to be acknowledged."""
-        goal = len(self.acknowledged) + claims
-        self.until(lambda: len(self.acknowledged) >= goal)
+
+        def count():
+            return len(self.acknowledged) + or_refused * len(self.refused)
+
+        goal = count() + claims
+        self.until(lambda: count() >= goal)
 
     def _client(self, seed):
         chance, own, links = random.Random(seed), [], [http(url) for url in self._urls]
@@ -115,6 +120,7 @@ class Load:
                 body = {"name": name, "nodes": ["n"], "requests": [{"profile": profile}]}
                 reply, in_doubt = answer("POST", "/v1/claims", body)
                 if reply.status_code == 409 and reply.json()["code"] == "no_capacity":
+                    self.refused.append(name)
                     self._stop.wait(0.03)
                 else:
                     assert reply.status_code == 201 or (in_doubt and reply.status_code == 200), reply.text

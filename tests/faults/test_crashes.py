@@ -50,7 +50,8 @@ def test_one_of_two_replicas_is_killed(tmp_path, postgres):
             for seed in range(ROUNDS - 1):
                 load.goes_on(random.Random(seed).randint(50, 80))
                 (victim := (one, two)[seed % 2]).stop()
-                load.goes_on(10)
+                # While the agent's replica is away no release ends, so the node may fill up.
+                load.goes_on(10, or_refused=True)
                 victim.start()
             load.goes_on()
         check(tmp_path, one, two, held=load.held, released=load.released)

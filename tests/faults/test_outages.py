@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from faults.databases import Cluster
+from faults.databases import Cluster, refuse_writes
 from faults.rig import agent, check, eventually, listed, place, send, server, thorough
 
 import stores
@@ -26,13 +26,6 @@ def note_silences(where):
     action = "EXECUTE FUNCTION note()" if isinstance(where, str) else f"BEGIN {note} END"
     when = when.replace("%", "%%") if isinstance(where, str) else when
     stores.sql(where, f"CREATE TRIGGER note AFTER UPDATE ON nodes FOR EACH ROW {when} {action}")
-
-
-def refuse_writes(where):
-    """As a full disk does. Returns the statement that ends it."""
-    stores.sql(where, "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no room'; END$$")
-    stores.sql(where, "CREATE TRIGGER refuse BEFORE UPDATE ON head EXECUTE FUNCTION refuse()")
-    return "DROP FUNCTION refuse CASCADE"
 
 
 def renewals(where, count):

@@ -26,18 +26,20 @@ def test_an_agent_keeps_what_the_ledger_has_forgotten_and_says_so(tmp_path, monk
         monkeypatch.setenv("PARTITA_TOKEN", TOKEN)
         ledger = ledger_of(one)
         eventually(lambda: listed(one.url, "devices"))
-        kept, ended = claim("kept", "1g.6gb"), claim("ended", "1g.6gb")
+        kept, ended, _ = (claim(name, "1g.6gb") for name in ("kept", "ended", "displaced"))
         revoked = send(one.url, "POST", "/v1/tokens", {"role": "reader", "name": "revoked"}).json()["secret"]
         partita("db", "backup", tmp_path / "old.db", *ledger)
         assert revoked.encode() not in (tmp_path / "old.db").read_bytes()
         assert send(one.url, "DELETE", "/v1/tokens/revoked").status_code == 204
+        partita("release", "displaced")
         forgotten = claim("forgotten", "2g.12gb")
         partita("release", "ended")
         one.stop()
         said = partita("db", "restore", tmp_path / "old.db", "--overwrite", *ledger)
         assert "Tokens revoked since the backup are valid again" in said
         one.start()
-        eventually(lambda: listed(one.url, "nodes")[0]["reported"] and node.log.read_text().count("built") == 4)
+        states = {"displaced": "lost", "ended": "ready", "kept": "ready"}
+        eventually(lambda: {each["name"]: each["state"] for each in listed(one.url, "claims")} == states)
 
         with Client(one.url, revoked) as reader:
             assert reader.status().epoch == 1
@@ -46,12 +48,14 @@ def test_an_agent_keeps_what_the_ledger_has_forgotten_and_says_so(tmp_path, monk
         assert handle in partita("adopt")
         assert "restored from a backup" in partita("history")
         assert "foreign: [] -> [2g.12gb at slot 2]" in partita("history")
-        partita("claim", "2g.12gb", code=3)
+        partita("adopt", "n/gpu-0", handle, code=1)
+        partita("release", "displaced")
+        partita("claim", "1g.6gb", code=3)
 
         adopted = json.loads(partita("adopt", "n/gpu-0", handle, "--name", "found", "--json"))
         assert adopted["grants"][0]["attach"] == forgotten["grants"][0]["attach"]
         check(tmp_path, one, held={"kept": place(kept), "ended": place(ended), "found": place(adopted)})
         assert json.loads(partita("claims", "kept", "--json")) == kept
         log = node.log.read_text()
-        assert [log.count(what) for what in ("INFO built", "INFO removed", "has forgotten", "epoch 1")] == [4, 1, 1, 1]
+        assert [log.count(what) for what in ("INFO built", "INFO removed", "has forgotten", "epoch 1")] == [5, 2, 1, 1]
         assert re.search(f"WARNING .*has forgotten .*{handle}", log)
