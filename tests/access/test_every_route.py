@@ -29,6 +29,7 @@ class Row(NamedTuple):
 
 TABLE = {
     "GET /healthz": Row(None, {200}),
+    "GET /readyz": Row(None, {200}),
     "GET /openapi.json": Row(None, {200}),
     "GET /v1/status": Row(SEE, {200}),
     "GET /v1/history": Row("admin reader member", {200}, "/v1/history?project=ours"),

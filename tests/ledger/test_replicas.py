@@ -180,6 +180,7 @@ async def test_a_replica_stops_serving_once_a_newer_one_has_changed_the_schema(t
         for reply in (await site.ask("whole", wait=0), await site.http.get("/v1/claims")):
             assert (reply.status_code, "schema 9999" in reply.text) == (503, True)
         assert site.sql("SELECT count(*) FROM claims") == [(0,)]
+        assert [(await site.http.get(path)).status_code for path in ("/healthz", "/readyz")] == [200, 503]
 
 
 async def test_replicas_that_start_together_on_an_empty_database_make_one_ledger(postgres):

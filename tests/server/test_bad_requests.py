@@ -77,7 +77,7 @@ async def test_every_error_has_a_code_and_a_message(tmp_path):
             assert reply.json()["message"]
 
 
-async def test_every_route_but_two_needs_the_token(tmp_path):
+async def test_every_route_but_three_needs_the_token(tmp_path):
     async with Site(tmp_path) as site:
         for header in ("", "Bearer", "Bearer wrong", f"Basic {TOKEN}", b"Bearer \xff"):
             replies = {
@@ -88,6 +88,7 @@ async def test_every_route_but_two_needs_the_token(tmp_path):
             }
             assert {path for (_, path), reply in replies.items() if reply.status_code != 401} == {
                 "/healthz",
+                "/readyz",
                 "/openapi.json",
             }
 

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from partita.server import hosting, load
+from partita.client import Client, Refused
+from partita.server import hosting, load, paging
 from support import TOKEN, Site, gpu, until
 
 ONE = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb}]}]"
@@ -109,3 +110,40 @@ async def test_a_client_that_stops_half_way_is_dropped_but_one_that_waits_is_not
         assert await reader.read() == b""
         await until(lambda: not site.service.load.requests.taken)
         writer.close()
+
+
+async def test_a_filter_that_little_passes_gives_short_pages_that_add_up(tmp_path, monkeypatch):
+    fleet = """
+    models: [{name: chip, kind: fpga, profiles: {part: {max: 3, region: r}}}]
+    bitstreams: [{name: a, region: r, functions: {crypto: 2, zip: 1}}]
+    nodes: [{name: "n{n}", count: 3, devices: [{model: nvidia-a30, count: 5}, {model: chip}]}]
+    """
+
+    async def pages(path, **params):
+        found = [await site.get(path, **params)]
+        while found[-1]["next"]:
+            found.append(await site.get(path, **params, after=found[-1]["next"]))
+        return len(found), [item for page in found for item in page["items"]]
+
+    async with Site(tmp_path, fleet) as site:
+        for i in range(9):
+            await site.claim("1g.6gb", labels={"i": str(i % 4)})
+        for path, params in (("devices", {"kind": "fpga"}), ("accelerators", {}), ("claims", {"label": "i=1"})):
+            count, whole = await pages(f"/v1/{path}", **params)
+            monkeypatch.setattr(paging, "MOST_LOOKED_AT", 2)
+            short = await pages(f"/v1/{path}", **params)
+            monkeypatch.undo()
+            assert (count, short[1]) == (1, whole)
+            assert short[0] > len(whole) > 1
+
+
+async def test_the_client_waits_out_an_overload_for_as_long_as_its_timeout(tmp_path):
+    async with Site(tmp_path, most_requests=1) as site:
+        _, writer = await raw(site, head("POST /v1/explain", "content-length: 9"))
+        await until(lambda: site.service.load.requests.taken)
+        with Client(site.url, TOKEN, timeout=0.9) as hasty, pytest.raises(Refused, match="limit of 1 requests"):
+            await asyncio.to_thread(hasty.status)
+        with Client(site.url, TOKEN) as patient:
+            loop = asyncio.get_running_loop()
+            patient._http.event_hooks["response"].append(lambda _: loop.call_soon_threadsafe(writer.close))
+            assert (await asyncio.to_thread(patient.status)).revision == site.ledger.revision

@@ -104,8 +104,10 @@ async def serving(
             where = settings.db or Path(settings.data or default_data) / FILE_NAME
             database = stack.enter_context(opened(where, settings.lock_seconds))
             folder = database.path.parent if isinstance(database, Sqlite) else default_data
+            gc.disable()
             ledger = Ledger(Store(database), settings.lock_seconds)
             gc.freeze()
+            gc.enable()
             stack.push_async_callback(ledger.close)
             source = "PARTITA_ADMIN_TOKEN"
             if not token:

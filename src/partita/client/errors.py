@@ -10,6 +10,8 @@ from partita.api.replies import Error
 
 T = TypeVar("T")
 
+_LONGEST_RETRY_AFTER = 30
+
 # OpenSSL's X509_V_ERR codes for a chain that ends at no trusted authority.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
 
@@ -117,3 +119,9 @@ def decoded(response: httpx.Response, reply: type[T]) -> T:
         raise Unreachable(
             f"{url.scheme}://{url.netloc.decode()} answered HTTP {response.status_code}, but not as Partita does"
         ) from None
+
+
+def retry_after(response: httpx.Response) -> float:
+    """A proxy may give a date, which counts as nothing."""
+    text = response.headers.get("Retry-After", "")
+    return min(float(text), _LONGEST_RETRY_AFTER) if text.isdecimal() else 0

@@ -13,7 +13,7 @@ from partita.api.agents import Poll, Wanted
 from partita.api.replies import Model as ModelReply
 from partita.client.connection import Connection, bearer
 from partita.client.credentials import Credentials, GivenToken
-from partita.client.errors import PartitaError, Refused, Unauthorized, decoded, succeeded, unreachable
+from partita.client.errors import PartitaError, Refused, Unauthorized, decoded, retry_after, succeeded, unreachable
 from partita.core.access import Enrolment
 from partita.core.messages import Join, Report
 from partita.core.model import Model
@@ -21,7 +21,6 @@ from partita.core.model import Model
 T = TypeVar("T")
 
 _TIMEOUT = 30
-_LONGEST_RETRY_AFTER = 30
 
 log = logging.getLogger(__name__)
 
@@ -128,9 +127,3 @@ class HttpLink:
             # Here, so that whoever tries again has waited. Jittered, since a whole fleet is told the same.
             await asyncio.sleep(retry_after(response) * random.uniform(1, 1.5))
         return succeeded(response)
-
-
-def retry_after(response: httpx.Response) -> float:
-    """A proxy may give a date, which counts as nothing."""
-    text = response.headers.get("Retry-After", "")
-    return min(float(text), _LONGEST_RETRY_AFTER) if text.isdecimal() else 0

@@ -1,7 +1,10 @@
 """A client's connections to its server, and how it sends a request."""
 
 import os
+import random
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -9,9 +12,10 @@ import httpx
 import msgspec
 
 from partita.api import LONGEST_WAIT
-from partita.api.replies import Page
+from partita.api.replies import Error, Page
 from partita.client.connection import Connection, find
-from partita.client.errors import decoded, unreachable
+from partita.client.errors import decoded, retry_after, unreachable
+from partita.core.errors import Overloaded
 
 T = TypeVar("T")
 Query = Mapping[str, str | float | Sequence[str] | None]
@@ -68,7 +72,23 @@ class Session:
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         headers = {"Content-Type": "application/octet-stream"} if isinstance(body, bytes) else None
         timeout = self._timeout + min(max(0, wait), LONGEST_WAIT)
-        try:
-            return self._http.request(method, path, params=params, content=content, headers=headers, timeout=timeout)
-        except httpx.RequestError as error:
-            raise unreachable(self.server, error) from error
+        patience = time.monotonic() + self._timeout
+        while True:
+            try:
+                reply = self._http.request(
+                    method, path, params=params, content=content, headers=headers, timeout=timeout
+                )
+            except httpx.RequestError as error:
+                raise unreachable(self.server, error) from error
+            # Only that refusal promises that nothing has happened.
+            pause = retry_after(reply) * random.uniform(1, 1.5) if _is_overloaded(reply) else 0
+            if not pause or time.monotonic() + pause > patience:
+                return reply
+            time.sleep(pause)
+
+
+def _is_overloaded(reply: httpx.Response) -> bool:
+    if reply.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(reply.content, type=Error).code == Overloaded.code
+    return False

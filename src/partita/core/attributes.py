@@ -150,7 +150,8 @@ def check_attributes(attributes: Mapping[str, Value], path: Path) -> None:
     for key, value in attributes.items():
         if key in RESERVED:
             raise Invalid(f"{key!r} has its own meaning in claims, so it cannot name an attribute", (*path, key))
-        _check_finite(value, (*path, key))
+        if type(value) in (float, list):
+            _check_finite(value, (*path, key))
 
 
 def _check_finite(value: Value | None, path: Path) -> None:

@@ -67,7 +67,8 @@ def changed_fields(fleet: Fleet, device: Device, new: DeviceReport) -> Iterator[
     """Each as `field: old -> new`."""
     for field, before, after in zip(new.__struct_fields__, astuple(device.whole_report()), astuple(new), strict=True):
         if field == "attributes":
-            for key in sorted({*before, *after}):
+            unsure = [key for key, now in after.items() if type(now) is not str or before.get(key) != now]
+            for key in sorted([*unsure, *before.keys() - after.keys()]):
                 was, now = before.get(key), after.get(key)
                 if was != now or type(was) is not type(now) or (type(was) is list and _encode(was) != _encode(now)):
                     yield f"{key}: {_spell(was)} -> {_spell(now)}"

@@ -23,12 +23,16 @@ from partita.ledger.memory import Memory
 from partita.ledger.store.database import LockBusy, StoreError
 from partita.ledger.store.opening import LOCK_SECONDS
 from partita.ledger.store.store import Store
+from partita.ledger.watch import Watch
 
 T = TypeVar("T")
 
 _MOST_IN_A_BATCH = 512
 # After deciding for this long a batch takes no more, so that readers and other replicas get their turn.
 _BATCH_SECONDS = 0.05
+# After a batch of several, the next waits this long at most for as many commands. A lone client never waits.
+_GATHER_SECONDS = 0.002
+_WORTH_A_COMMIT = 16
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +73,7 @@ class Ledger:
         self._readers: list[asyncio.Future[None]] = []
         self._writer: asyncio.Task[None] | None = None
         self._turn_end = asyncio.Event()
+        self._arrivals, self._expected = Watch(), 0
         self._failure = ""
         # Woken by claim id, and by node name when the node's agent has something new to do.
         self.claims, self.nodes = self._memory.claims, self._memory.nodes
@@ -80,8 +85,8 @@ class Ledger:
         return self._memory.head.revision
 
     @property
-    def backlog(self) -> int:
-        return len(self._waiting) + len(self._readers)
+    def reloads(self) -> int:
+        return self._memory.reloads
 
     def peek(self) -> Fleet:
         """At once, so it may be behind the store or ahead of it. Nothing of it may be shown to anyone."""
@@ -112,7 +117,7 @@ class Ledger:
         return await future
 
     async def aside(self, work: Callable[[Fleet, Store], T]) -> T:
-        """A transaction of its own, for what is not in memory. It runs in a thread, and reads go on meanwhile."""
+        """A transaction of its own, for what is not in memory. It runs in a thread, and should be short."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Command("", work, future, aside=True))
         self._start()
@@ -154,6 +159,8 @@ class Ledger:
     def _start(self) -> None:
         if self._writer is None:
             self._writer = asyncio.create_task(self._take_turns())
+        elif len(self._waiting) == self._expected:
+            self._arrivals.wake_all()
 
     async def _take_turns(self) -> None:
         """Only this task talks to the store or changes memory. Catching up for a batch also serves the readers."""
@@ -190,10 +197,17 @@ class Ledger:
                 _answer(command.future, command.result, command.error)
             self._turn_end.set()
             self._turn_end = asyncio.Event()
-            if self._waiting:
-                # So that they read before memory is ahead again.
-                await asyncio.sleep(0)
+            if (expected := min(len(batch) + len(self._waiting), _WORTH_A_COMMIT)) > 1 and batch:
+                await self._gather(expected)
+            # So that those who were waiting read before memory is ahead again.
+            await asyncio.sleep(0)
         self._writer = None
+
+    async def _gather(self, expected: int) -> None:
+        """Clients that were just answered tend to be back at once, and a commit costs as much as several claims."""
+        if len(self._waiting) < expected:
+            self._expected = expected
+            await self._arrivals.wait(None, _GATHER_SECONDS)
 
     def _report(self, error: Exception) -> None:
         """An outage is logged once, and not for each request."""

@@ -36,6 +36,7 @@ class Memory:
         # If not: the rows that may differ, or that anything may.
         self._doubted: Touched | None = None
         self._spoilt = False
+        self.reloads = 0
         self.own_tags: deque[str] = deque(maxlen=4)
         self._all_wanted_at = self.head.revision
         self._wanted_at: dict[str, int] = {}
@@ -82,7 +83,7 @@ class Memory:
         try:
             result = await self._in_thread(work, self.fleet, self._store)
         except Exception:
-            self._store.close()
+            await self._in_thread(self._store.abandon)
             raise
         await self._in_thread(self._store.end, "COMMIT")
         return result
@@ -157,6 +158,7 @@ class Memory:
         self._spoilt, self.committed = True, False
         self.fleet, self.head = await self._in_thread(self._store.load)
         self._spoilt, self.committed, self._doubted = False, True, None
+        self.reloads += 1
         self._all_wanted_at = self.head.revision
         self._wanted_at, self._changed_at, self._all_changed_at = {}, {}, 0
         self.claims.wake_all()

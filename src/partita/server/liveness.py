@@ -29,10 +29,17 @@ class Liveness:
         # When each node was last heard here, longest ago first.
         self._heard: dict[str, float] = {}
         # Those that count as heard only because they did when this server last ran.
-        self._assumed = set(replicas.heard_by(ledger.peek(), ledger.replica))
-        self._heard.update(dict.fromkeys(sorted(self._assumed), 0.0))
+        self._assumed: set[str] = set()
+        self._assume(ledger.peek())
         # Of each other replica: its last renewal, when that was first seen, and whether an earlier one was.
         self._leases: dict[str, tuple[str, float, bool]] = {}
+
+    def _assume(self, fleet: Fleet) -> None:
+        """At the start and after each reload, since the store may have been put back to an earlier state."""
+        self._reloads = self._ledger.reloads
+        for name in replicas.heard_by(fleet, self._ledger.replica):
+            self._heard.setdefault(name, self._clock)
+        self._assumed.update(self._heard)
 
     def hear(self, name: str) -> bool:
         """False if this is the first word of the node in a while."""
@@ -55,6 +62,8 @@ class Liveness:
 
     async def tick(self, elapsed: float) -> None:
         """After a read of the store that has succeeded."""
+        if self._reloads != self._ledger.reloads:
+            self._assume(await self._ledger.recent())
         now = self._clock + min(elapsed, 2 * self.tick_seconds)
         if self._ledger.shared and now - self._renewed >= self._renew_every:
             await self._ledger.write(SERVER, replicas.renew)

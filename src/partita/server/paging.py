@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, json
@@ -16,6 +15,8 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 MOST_IN_A_PAGE = 1000
+# Then a page ends however short it is, so that a filter which little passes does not stall the server.
+MOST_LOOKED_AT = 20_000
 
 
 class Paged(Query, frozen=True):
@@ -34,11 +35,14 @@ class Paged(Query, frozen=True):
         except ValueError:
             raise Invalid("this is not a cursor that this list gave out", ("after",)) from None
 
-    def page(self, keyed: Iterable[tuple[object, S]], view: Callable[[S], T]) -> Page[T]:
-        """`keyed` starts after the cursor, in the order of its keys."""
-        items = list(islice(keyed, self.size + 1))
-        cursor = None
-        if len(items) > self.size:
-            items.pop()
-            cursor = base64.urlsafe_b64encode(json.encode(items[-1][0])).decode().rstrip("=")
-        return Page([view(item) for _, item in items], cursor)
+    def page(self, keyed: Iterable[tuple[object, S | None]], view: Callable[[S], T]) -> Page[T]:
+        """`keyed` starts after the cursor, in the order of its keys. It has None for what a filter leaves out."""
+        items: list[T] = []
+        last = None
+        for looked_at, (key, item) in enumerate(keyed):
+            if looked_at == MOST_LOOKED_AT or (item is not None and len(items) == self.size):
+                return Page(items, base64.urlsafe_b64encode(json.encode(last)).decode().rstrip("="))
+            last = key
+            if item is not None:
+                items.append(view(item))
+        return Page(items)

@@ -73,6 +73,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._connection: PoolProxiedConnection | None = None
+        self._has_lock = False
         self._sql = {name: self._statements(table) for name, table in tables.KEYED.items()}
         self._add_history = self._insert(tables.history, [c.name for c in tables.history.c if c.name != "id"])
 
@@ -92,17 +93,22 @@ class Store:
 
     def close(self) -> None:
         """Also ends any transaction. The next call connects again."""
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._has_lock = self._connection, None, False
         if connection:
             connection.invalidate()
 
+    def abandon(self) -> None:
+        """End any transaction. A database with no room may take no new connection, so one that answers is kept."""
+        with suppress(StoreError):
+            self.end("ROLLBACK")
+
     @contextmanager
     def _connected(self, doing: str, begins: bool = False) -> Iterator[None]:
+        if not (begins or self._has_lock):
+            raise StoreError(f"{doing}: the lock was lost")
         try:
             with self.database.translated(doing):
                 if self._connection is None:
-                    if not begins:
-                        raise StoreError(f"{doing}: its connection has ended, and with it the lock")
                     self._connection = self.database.engine.raw_connection()
                     self.database.prepare(self._connection.driver_connection)
                     self._cursor = self._connection.cursor()
@@ -110,7 +116,10 @@ class Store:
         except LockBusy:
             raise
         except BaseException:
-            self.close()
+            if self._has_lock:
+                self.abandon()
+            else:
+                self.close()
             raise
 
     def _run(self, sql: str, *parameters: object) -> DBAPICursor:
@@ -138,7 +147,8 @@ class Store:
 
     def _begin(self, since: Head, doubted: Touched | None) -> News | None:
         with self._connected("cannot lock the ledger", begins=True):
-            head = self._head(self.database.lock(self._cursor))
+            row, self._has_lock = self.database.lock(self._cursor), True
+            head = self._head(row)
             return None if head == since and doubted is None else self._news(since, head, doubted)
 
     def look(self, since: Head) -> News | None:
@@ -219,6 +229,7 @@ class Store:
 
     def end(self, how: str) -> None:
         with self._connected("cannot commit to the ledger"):
+            self._has_lock = False
             self._run(how)
 
     def put_part(self, checksum: str, part: int, content: bytes) -> None:

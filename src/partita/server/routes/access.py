@@ -40,9 +40,8 @@ async def list_tokens(call: Call[TokensQuery, None]) -> Reply:
     """Tokens, by name. The server's own admin token is not among them."""
     query = call.query
     matching = (
-        (name, token)
+        (name, token if query.role in (None, token.role) and query.project in (None, token.project) else None)
         for name, token in (await call.read()).tokens.after(query.cursor(str) or "")
-        if query.role in (None, token.role) and query.project in (None, token.project)
     )
     return 200, query.page(matching, _token)
 

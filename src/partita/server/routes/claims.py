@@ -185,10 +185,13 @@ async def list_claims(call: Call[ClaimsQuery, None]) -> Reply:
     project = call.only_project(None) if query.project == "*" else call.project(query.project)
     labels = pairs(query.label, "label")
     fleet = await call.read()
+
+    def passes(claim: Claim) -> bool:
+        return query.state in (None, claim.state) and all(claim.spec.labels.get(key) == value for key, value in labels)
+
     matching = (
-        ((claim.project, claim.name), claim)
+        ((claim.project, claim.name), claim if passes(claim) else None)
         for claim in _claims_after(fleet, project, query.node, query.cursor(tuple[str, str]) or ("", ""))
-        if query.state in (None, claim.state) and all(claim.spec.labels.get(key) == value for key, value in labels)
     )
     return 200, query.page(matching, lambda claim: _shown(call, views.claim(fleet, claim)))
 

@@ -67,7 +67,9 @@ async def list_devices(call: Call[DevicesQuery, None]) -> Reply:
     fleet = await call.read()
     nodes = _nodes_from(fleet, after[0]) if query.node is None else [fleet.node(query.node)]
     keyed = (
-        (key, device) for key, device in _devices(nodes) if key > after and query.kind in (None, device.model.kind)
+        (key, device if query.kind in (None, device.model.kind) else None)
+        for key, device in _devices(nodes)
+        if key > after
     )
     return 200, query.page(keyed, partial(views.device, fleet, project=call.token.project))
 
@@ -93,10 +95,12 @@ async def list_accelerators(call: Call[AcceleratorsQuery, None]) -> Reply:
     nodes = (
         (fleet.nodes[host] for host in sorted(hosts) if host in fleet.nodes) if hosts else _nodes_from(fleet, after[0])
     )
-    keyed = (
-        ((*key, room.function), replies.Accelerator(device.node.name, device.report.name, *room))
-        for key, device in _devices(nodes)
-        for room in function_rooms(device)
-        if (*key, room.function) > after and (not functions or room.function in functions)
-    )
-    return 200, query.page(keyed, lambda accelerator: accelerator)
+
+    def keyed() -> Iterator[tuple[tuple[str, int, str, str], replies.Accelerator | None]]:
+        for key, device in _devices(nodes):
+            yield (*key, ""), None
+            for room in function_rooms(device) if device.shelves[0].setup.images else ():
+                if not functions or room.function in functions:
+                    yield (*key, room.function), replies.Accelerator(device.node.name, device.report.name, *room)
+
+    return 200, query.page((pair for pair in keyed() if pair[0] > after), lambda accelerator: accelerator)

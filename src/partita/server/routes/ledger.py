@@ -1,5 +1,6 @@
 """The server's health, the ledger's revision, and its history."""
 
+import asyncio
 from importlib.metadata import version
 from typing import Annotated, Literal
 
@@ -8,10 +9,12 @@ from msgspec import Meta
 from partita.api import protocol, replies
 from partita.core.errors import Invalid
 from partita.core.names import Name, NodeName
+from partita.ledger.store.database import StoreError
 from partita.server.paging import Paged
 from partita.server.routing import PUBLIC, USERS, Call, Query, Reply, route
 
 VERSION = version("partita")
+_READY_SECONDS = 5
 
 
 class HistoryQuery(Paged, frozen=True):
@@ -28,6 +31,18 @@ async def get_health(call: Call[Query, None]) -> Reply:
     if call.service.healthy:
         return 200, replies.Health("ok")
     return 503, replies.Error("starting", "The server is starting.")
+
+
+@route("GET", "/readyz", {200: replies.Health}, roles=PUBLIC, errors=(503,))
+async def get_readiness(call: Call[Query, None]) -> Reply:
+    """For load balancers: as /healthz, and the server can read its ledger."""
+    try:
+        async with asyncio.timeout(_READY_SECONDS):
+            await call.service.ledger.read()
+    except (StoreError, TimeoutError):
+        # Not the cause, since anyone may ask.
+        return 503, replies.Error("unavailable", "The server cannot read its ledger.")
+    return await get_health.handler(call)
 
 
 @route("GET", "/v1/status", {200: replies.Status}, roles=USERS)
