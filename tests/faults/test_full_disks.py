@@ -2,6 +2,7 @@
 
 import os
 import random
+import uuid
 
 import pytest
 from faults.databases import Cluster, refuse_writes
@@ -28,12 +29,16 @@ from support import Site, gpu
 
 
 def run_out_of_room(disk, one, load):
+    def is_refused():
+        """Pages that are already there can take some more, and the clients write nothing once the node is full."""
+        disk.fill(one)
+        reply = send(one.url, "POST", "/v1/models", {"name": str(uuid.uuid4()), "kind": "gpu"})
+        assert reply.status_code in (200, 201, 503), reply.text
+        return reply.status_code == 503
+
     load.goes_on(70)
-    load.unavailable.clear()
-    disk.fill(one)
-    # Pages that are already there can take some more.
-    load.until(lambda: disk.fill(one) or len(load.unavailable) >= 12)
-    for _ in range(3):
+    for _ in range(8):
+        load.until(is_refused)
         held = set(load.held)
         assert {claim["name"] for claim in listed(one.url, "claims")} >= held & set(load.held)
         # It needs a connection of its own, which a full PostgreSQL may refuse.

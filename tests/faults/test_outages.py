@@ -55,7 +55,8 @@ def test_replicas_that_could_read_but_not_write_do_not_take_each_other_for_dead(
         check(tmp_path, one, two, held={"job": place(claim)})
 
 
-@pytest.mark.parametrize("away", [pytest.param("the server", marks=thorough), "the database"])
+@thorough
+@pytest.mark.parametrize("away", ["the server", "the database"])
 def test_an_outage_marks_no_node_silent(tmp_path, away):
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster()) if away == "the database" else None
