@@ -1,5 +1,6 @@
 """Servers that are killed or frozen, and a PostgreSQL that crashes or is cut off, while clients claim."""
 
+import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,8 @@ def test_a_replica_freezes_with_the_lock(tmp_path, postgres):
                 asked = pool.submit(claim_the_only, one.url, node, f"frozen-{n}")
                 gate.reached()
                 one.process.send_signal(signal.SIGSTOP)
+                # Until every thread has stopped, one could still send the COMMIT.
+                os.waitpid(one.process.pid, os.WUNTRACED)
                 gate.open()
                 reply = answered(lambda: claim_the_only(two.url, node, f"awake-{n}"))  # noqa: B023
                 assert reply.status_code == 201, reply.text
