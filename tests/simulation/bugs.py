@@ -15,8 +15,6 @@ class Bug(NamedTuple):
     faults: str
     rules: tuple[str, ...]
     servers: int | None = None
-    # It takes too many seeds for every run of the tests.
-    is_rare: bool = False
 
 
 _OWNERS, _DISTURBED, _LOST = "no two owners", "nothing in use is disturbed", "no claim is lost"
@@ -156,8 +154,9 @@ BUGS = {
         "agent.keeper:Keeper._record",
         "if entry.handle == handle and",
         "if False and",
-        "card-reset,hardware-fails-before,busy-after-release",
+        "card-reset,hardware-slow,hardware-fails-before,busy-after-release",
         (_DISTURBED, _OWNERS),
+        1,
     ),
 }
 

@@ -123,6 +123,15 @@ async def impostor(world):
     host.stop()
 
 
+async def _back_up(world):
+    """If it can, while a claim is on its way, since such a one is the hardest to bring back."""
+    for _ in range(20):
+        if any(claim["state"] == "reserved" for claim in world.judge.rows.claims.values()):
+            break
+        await asyncio.sleep(0.03)
+    world.backups.append(world.database.back_up())
+
+
 async def _restore(world, declared):
     if world.is_restoring:
         return
@@ -186,9 +195,6 @@ async def storm(world):
         world.reach(kind)
         world.act(EVENTS[kind](world))
 
-    def back_up():
-        world.backups.append(world.database.back_up())
-
     def schedule(mean, *call):
         when = 0
         while (when := when + chance.expovariate(1 / mean)) < STORM_SECONDS:
@@ -199,6 +205,6 @@ async def storm(world):
         if kind in EVENTS:
             schedule(_EVERY[EVENTS[kind]] / strength, strike, kind)
     if any(kind.startswith("restore") for kind in world.faults.strengths):
-        back_up()
-        schedule(3, back_up)
+        world.backups.append(world.database.back_up())
+        schedule(3, lambda: world.act(_back_up(world)))
     await asyncio.sleep(STORM_SECONDS)

@@ -59,7 +59,7 @@ class Server:
         world.note(f"{self.name} is dead")
         self.is_serving = False
         world.database.cut(self.process)
-        pause = world.chance.uniform(0, world.chance.choice([0.2, 2, 2 * SILENT_AFTER]) if world.faults.active else 0)
+        pause = world.chance.uniform(0.1, world.chance.choice([0.2, 2, 2 * SILENT_AFTER]) if world.faults.active else 1)
         world.outside.later(pause, lambda: self._restarts and self.start(self._restored))
 
     async def _serve(self):

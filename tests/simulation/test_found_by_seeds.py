@@ -2,7 +2,11 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
+from partita.api.replies import Claim
 from simulation.ending import until
+from simulation.fleet import ROOM, request_for
 from simulation.users import ask
 from simulation.world import Plan, run
 
@@ -37,3 +41,28 @@ def test_a_card_with_grants_on_another_node_cannot_be_adopted_from():
         first.machine.cards[card.report.id] = second.machine.cards.pop(card.report.id)
 
     assert (outcome := run(Plan(0, ("card-moved",), 1), script=script)).rule is None, outcome.violation
+
+
+def test_a_claim_that_became_ready_after_the_backup_is_not_placed_again():
+    async def script(world):
+        host = next(host for host in world.hosts if len(set(host.kinds)) > 1)
+        requests = [request_for(next(iter(ROOM[kind]))) for kind in dict.fromkeys(host.kinds)]
+        host.process.freeze()
+        await ask(world, "claim", "", {"name": "vm", "requests": requests, "nodes": [host.node]})
+        backup = world.database.back_up()
+        host.process.thaw()
+        world.judge.told(await ask(world, "get", "vm", reply=Claim))
+        assert len(world.judge.hardware.users) == len(requests)
+
+        # One of its partitions is lost and cannot be built again, while the others are in use.
+        card = next(iter(world.judge.hardware.users)).card
+        card.power_on()
+        card.report = replace(card.report, managed=False)
+        await until(world, "lost", lambda _: all(c["state"] != "lost" for c in world.judge.rows.claims.values()))
+        world.servers[0].stop()
+        world.database.restore(backup)
+        world.servers[0].start(restored=True)
+        await asyncio.sleep(10)
+        card.report = replace(card.report, managed=True)
+
+    assert (outcome := run(Plan(0, ("restore-declared",), 1), script=script)).rule is None, outcome.violation

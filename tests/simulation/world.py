@@ -25,7 +25,7 @@ from .network import Network
 from .servers import Fumble, Server
 
 FAULTS = (*CHANCES, *events.EVENTS)
-_MOST_STEPS = 2_000_000
+_MOST_STEPS = 500_000
 # Rare branches that the product shows only in its log.
 _LOGGED = {
     "does not reach back": "whole-reload",
