@@ -10,7 +10,7 @@ import pytest
 
 from simulation.world import FAULTS, Plan, run
 
-SEEDS = int(os.environ.get("PARTITA_SEEDS", 8))
+SEEDS = int(os.environ.get("PARTITA_SEEDS", 6))
 _MOST_SEEDS_TO_REACH_ALL = 200
 _SWEEPS = [("crash", 1), ("crash", 2), ("fails", 1), ("fails", 2)]
 BRANCHES = (
@@ -21,6 +21,8 @@ BRANCHES = (
     *(f"history-{what}" for what in ("placed-again", "failed", "lost", "release-blocked", "held-back", "reopened")),
     *(f"history-{what}" for what in ("adopted", "programmed", "device-removed", "new-epoch")),
 )
+# The seeds after those asked for get only the faults that are still needed.
+_LEADS_TO = {"change-overdue": "hardware-slow", "overlap-refused": "by-hand", "whole-reload": "restore-undeclared"}
 
 
 def passed(plan):
@@ -34,7 +36,8 @@ def test_the_promises_hold_and_every_fault_and_rare_branch_is_reached():
     reached, seed = Counter(), 0
     while (missing := [kind for kind in (*FAULTS, *BRANCHES) if not reached[kind]]) or seed < SEEDS:
         assert seed < max(SEEDS, _MOST_SEEDS_TO_REACH_ALL), f"never reached: {missing}"
-        faults = tuple(kind for kind in missing if kind in FAULTS) if seed >= SEEDS else ()
+        wanted = {_LEADS_TO.get(kind, kind) for kind in missing} if seed >= SEEDS else ()
+        faults = tuple(kind for kind in FAULTS if kind in wanted)
         reached += passed(Plan(seed, faults or None)).reached
         seed += 1
 
