@@ -66,3 +66,19 @@ def test_a_claim_that_became_ready_after_the_backup_is_not_placed_again():
         card.report = replace(card.report, managed=True)
 
     assert (outcome := run(Plan(0, ("restore-declared",), 1), script=script)).rule is None, outcome.violation
+
+
+def test_a_node_whose_reports_cannot_be_stored_does_not_count_as_silent():
+    async def script(world):
+        host = world.hosts[0]
+        world.database.refusing.append("")
+        host.machine.set_fault(host.cards[0].report.id, "too hot")
+        await asyncio.sleep(60)
+        # The server's upkeep comes before the agent's next try.
+        host.process.freeze()
+        world.database.refusing.clear()
+        await asyncio.sleep(2)
+        host.process.thaw()
+        host.machine.set_fault(host.cards[0].report.id, None)
+
+    assert (outcome := run(Plan(0, ("store-unreachable",), 1), script=script)).rule is None, outcome.violation

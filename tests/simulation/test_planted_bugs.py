@@ -10,8 +10,9 @@ from simulation.world import Plan, run
 _MOST_SEEDS = 1000
 _IS_LONG_RUN = "PARTITA_SEEDS" in os.environ
 _SLOW = (
-    *("writes-without-catching-up", "change-log-has-no-chain", "rule-2-old-wanted-states-count"),
-    *("rule-3-a-restore-goes-unnoticed", "rule-5-any-machine-may-join"),
+    *("writes-without-catching-up", "change-log-has-no-chain", "dead-replicas-hear-for-ever"),
+    *("rule-2-old-wanted-states-count", "rule-3-unreported-nodes-are-open"),
+    *("rule-3-a-restore-goes-unnoticed", "rule-5-any-machine-may-join", "rule-5-a-moved-card-is-open"),
     *("handle-is-not-journalled", "released-though-still-there", "reused-handle-is-kept"),
 )
 
