@@ -45,6 +45,7 @@ def test_an_agent_keeps_what_the_ledger_has_forgotten_and_says_so(tmp_path, monk
             assert reader.status().epoch == 1
         (handle,) = [h["handle"] for h in listed(one.url, "devices")[0]["holdings"] if h["state"] == "foreign"]
         assert "foreign" in partita("devices")
+        assert "1 foreign partition on 1 node" in partita("nodes")
         assert handle in partita("adopt")
         assert "restored from a backup" in partita("history")
         assert "foreign: [] -> [2g.12gb at slot 2]" in partita("history")

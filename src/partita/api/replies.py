@@ -171,6 +171,8 @@ class Node(Struct, kw_only=True):
     devices: int
     idle_devices: int
     claims: int
+    # Partitions that no claim accounts for.
+    foreign: int = 0
 
 
 class Profile(Struct, kw_only=True):

@@ -74,6 +74,9 @@ def nodes(*, options: Common = COMMON) -> None:
     else:
         rows = [(n.name, _state(n), n.devices, n.idle_devices, n.claims, _models(n)) for n in found]
         show(table(("NAME", "STATE", "DEVICES", "IDLE", "CLAIMS", "MODELS"), rows, right=(2, 3, 4)))
+        if foreign := [n.foreign for n in found if n.foreign]:
+            there = f"{counted(sum(foreign), 'foreign partition')} on {counted(len(foreign), 'node')}"
+            show(f"No claim accounts for {there}. `partita adopt` lists them.")
 
 
 def models(name: str | None = None, /, *, options: Common = COMMON) -> None:

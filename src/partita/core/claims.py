@@ -78,6 +78,12 @@ class Claim(Struct, omit_defaults=True, gc=False):
     cause: str | None = None
     # It is there only to program one region: it is never placed again, and it releases itself once ready.
     preloads: bool = False
+    # The one in which it was made.
+    epoch: int = 0
+
+    def may_be_in_use(self, epoch: int) -> bool:
+        """If so it is never placed again. One from before a restore may have been ready in the time that was lost."""
+        return self.was_ready or (self.epoch != epoch and not self.preloads)
 
     def every_grant(self) -> Iterator[Grant]:
         yield from self.grants

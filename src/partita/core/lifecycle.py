@@ -53,7 +53,7 @@ def open_claim(
     name = spec.name or f"{prefix}-{claim_id[:8]}"
     while (project, name) in fleet.named:
         name = f"{prefix}-{context.new_id()[:8]}"
-    claim = Claim(claim_id, project, name, spec, context.who, context.now, "reserved", grants)
+    claim = Claim(claim_id, project, name, spec, context.who, context.now, "reserved", grants, epoch=fleet.epoch)
     fleet.put_claim(claim)
     fleet.hold(grants)
     _record(fleet, context, claim, what, _listed(grants))

@@ -74,7 +74,7 @@ def apply_report(
         claim = fleet.claims[grant.claim]
         if _apply_status(fleet, context, node, grant, status):
             touched[claim.id] = claim
-            if status.status == "trouble" and not grant.releasing and not claim.was_ready:
+            if status.status == "trouble" and not grant.releasing and not claim.may_be_in_use(fleet.epoch):
                 failed.setdefault(claim.id, []).append(grant)
                 if status.bad_image:
                     hopeless.add(claim.id)

@@ -84,11 +84,6 @@ def new_epoch(fleet: Fleet, context: Context, why: str, after: int = 0) -> None:
     """No node takes claims until it has reported all that it holds."""
     fleet.set_epoch(max(fleet.epoch, after) + 1)
     fleet.record(context, "new-epoch", why)
-    for claim in fleet.claims.values():
-        # It may have been ready in the time that is lost, and be in use. So it must never be placed again.
-        if claim.state in ("reserved", "lost") and not (claim.was_ready or claim.preloads):
-            claim.was_ready = True
-            fleet.changes.claims[claim.id] = claim
 
 
 def completes(fleet: Fleet, node: Node, sender: Sender | None) -> bool:

@@ -170,6 +170,7 @@ def node(fleet: Fleet, node: Node) -> replies.Node:
         devices=len(devices),
         idle_devices=sum(not device.grants and not device.report.foreign for device in devices),
         claims=len({one.claim for one in node.grants.values()}),
+        foreign=sum(len(device.foreign()) for device in devices),
     )
 
 

@@ -62,7 +62,7 @@ def opened(where: Path | str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Da
         yield database
 
 
-def _config(**attributes: Connection) -> Config:
+def alembic_config(**attributes: Connection) -> Config:
     config = Config(attributes=attributes)
     config.set_main_option("script_location", "partita.ledger.store:migrations")
     return config
@@ -71,7 +71,7 @@ def _config(**attributes: Connection) -> Config:
 @cache
 def schemas() -> list[str]:
     """Those that this version knows, newest first."""
-    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+    return [script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()]
 
 
 def schema_of(connection: Connection, name: str) -> str | None:
@@ -92,4 +92,4 @@ def migrate(connection: Connection, name: str) -> None:
         if schema is not None:
             # Running replicas finish their batch first, and see the new schema at their next.
             connection.execute(tables.head.update().values(tag=str(uuid.uuid4())))
-        command.upgrade(_config(connection=connection), "head")
+        command.upgrade(alembic_config(connection=connection), "head")

@@ -28,7 +28,7 @@ Rows = Mapping[str, Iterable[Row]]
 _encode = json.Encoder().encode
 
 
-class _DeviceBody(Struct, omit_defaults=True):
+class DeviceBody(Struct, omit_defaults=True):
     report: DeviceReport
     held_back: HoldBack | None = None
 
@@ -45,7 +45,7 @@ def changed_rows(fleet: Fleet, changes: Changes) -> dict[str, list[Row]]:
         bodies.setdefault("nodes", {})[name,] = node.record
     for key in changes.devices:
         device = fleet.nodes[key[0]].devices.get(key[1])
-        bodies.setdefault("devices", {})[key] = device and _DeviceBody(device.whole_report(), device.held_back)
+        bodies.setdefault("devices", {})[key] = device and DeviceBody(device.whole_report(), device.held_back)
     for claim in changes.claims.values():
         key = claim.project, claim.name
         bodies.setdefault("claims", {})[key] = fleet.named.get(key)
@@ -85,7 +85,7 @@ def read_rows(fleet: Fleet, rows: Rows) -> None:
         if claim:
             fleet.put_claim(claim)
             fleet.hold(claim.every_grant())
-    for (name, device_id), body in _bodies(rows, "devices", _DeviceBody):
+    for (name, device_id), body in _bodies(rows, "devices", DeviceBody):
         if body:
             device = fleet.put_device(fleet.nodes[name], body.report)
             if device.held_back != body.held_back:

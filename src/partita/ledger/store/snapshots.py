@@ -14,7 +14,7 @@ from sqlalchemy import Connection, LargeBinary, MetaData, NullPool, Row, Table, 
 
 from partita.ledger.store import tables
 from partita.ledger.store.database import Database, StoreError
-from partita.ledger.store.opening import _config, migrate, schema_of, schemas
+from partita.ledger.store.opening import alembic_config, migrate, schema_of, schemas
 from partita.ledger.store.sqlite import Sqlite
 
 # Before the schema's name in a ledger that `copy` has moved away. No release serves a schema that it does not know.
@@ -102,7 +102,7 @@ def filling(draft: Path) -> Iterator[Connection]:
 
 def duplicate(source: Snapshot, empty: Connection) -> None:
     """With the source's own schema, so that the release which wrote it can read the copy."""
-    command.upgrade(_config(connection=empty), source.schema)
+    command.upgrade(alembic_config(connection=empty), source.schema)
     metadata = tables.metadata
     if source.schema != schemas()[0]:
         metadata = MetaData()

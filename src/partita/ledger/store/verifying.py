@@ -18,14 +18,14 @@ from partita.core.model import Bitstream, Model, Partition
 from partita.core.occupancy import first_conflict
 from partita.ledger.store import tables
 from partita.ledger.store.replacing import sequences
-from partita.ledger.store.rows import _DeviceBody
+from partita.ledger.store.rows import DeviceBody
 from partita.ledger.store.snapshots import Snapshot, batches
 
 KINDS: dict[str, type[Any]] = {
     "models": Model,
     "bitstreams": Bitstream,
     "nodes": NodeRecord,
-    "devices": _DeviceBody,
+    "devices": DeviceBody,
     "claims": Claim,
     **{table: register.kind for table, register in Fleet("", 0).registers.items()},
 }
