@@ -57,6 +57,8 @@ class Nodes:
         fleet = await self._read_for(name, sender)
         report = received.as_for(fleet, name)
         if is_news(fleet, name, report, ledger.revision):
+            # Also if it cannot be stored, since an agent does not poll until its report is answered.
+            self._hear(name)
             await ledger.write(_agent_of(name) if sender else who, command)
         else:
             node = fleet.nodes[name]
