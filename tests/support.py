@@ -23,6 +23,7 @@ from partita.formats.fleets import load_fleet
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.opening import opened
 from partita.ledger.store.store import Store
+from partita.server.app import routes_with
 from partita.server.auth import Tokens
 from partita.server.hosting import hosted, listen, local_url
 from partita.server.service import Service
@@ -32,6 +33,7 @@ from partita.simulator.machine import Machine
 TOKEN = "a-token-for-tests"
 PARTITA = [sys.executable, "-m", "partita"]
 PATIENCE = 30
+ROUTES = routes_with([])
 
 
 def environment(folder, **extra):

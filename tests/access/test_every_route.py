@@ -7,8 +7,7 @@ from access.people import FLEET, claim, member, outcome, revoke, send, token
 
 from fakes.bitstreams import gbs
 from partita.api.tokens import name_in, new_token
-from partita.server.app import ROUTES
-from support import TOKEN, Site, gpu, until
+from support import ROUTES, TOKEN, Site, gpu, until
 
 JOIN = {"machine": "m", "boot": "b", "agent": "a", "run": 1, "session": "s"}
 POLL = {"sender": {"session": "s", "seen": {"ledger": "another", "epoch": 0, "number": 0}}}

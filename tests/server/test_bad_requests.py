@@ -4,8 +4,7 @@ import jsonschema
 from openapi_spec_validator import validate
 
 from fakes.bitstreams import gbs
-from partita.server.app import ROUTES
-from support import TOKEN, Site, gpu
+from support import ROUTES, TOKEN, Site, gpu
 
 WHOLE = {"requests": [{"profile": "whole"}]}
 CARD = {"name": "c", "kind": "fpga", "slots": 2}

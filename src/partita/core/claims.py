@@ -80,6 +80,8 @@ class Claim(Struct, omit_defaults=True, gc=False):
     preloads: bool = False
     # The one in which it was made.
     epoch: int = 0
+    # Whose it is, if an outside scheduler placed it. It is never placed again, and only that consumer releases it.
+    consumer: str | None = None
 
     def may_be_in_use(self, epoch: int) -> bool:
         """If so it is never placed again. One from before a restore may have been ready in the time that was lost."""

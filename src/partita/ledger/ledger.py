@@ -78,7 +78,7 @@ class Ledger:
         # Woken by claim id, and by node name when the node's agent has something new to do.
         self.claims, self.nodes = self._memory.claims, self._memory.nodes
         self.wanted_at, self.changed_at = self._memory.wanted_at, self._memory.changed_at
-        self.want_again = self._memory.want_again
+        self.want_again, self.listeners = self._memory.want_again, self._memory.listeners
 
     @property
     def revision(self) -> int:

@@ -43,6 +43,8 @@ class Memory:
         self._all_changed_at = 0
         self._changed_at: dict[str, int] = {}
         self.claims, self.nodes = Watch(), Watch()
+        # Told of each commit, through any replica, or with None that anything may have changed. They only take note.
+        self.listeners: list[Callable[[Changes | None], None]] = []
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -143,7 +145,7 @@ class Memory:
         self._publish(news.head, self.fleet.take_changes(), news.wanted)
 
     def _publish(self, head: Head, changes: Changes, wanted: Collection[str]) -> None:
-        if head.epoch != self.head.epoch:
+        if not (is_same_epoch := head.epoch == self.head.epoch):
             self.nodes.wake_all()
         self.head, self.committed, self._doubted = head, True, None
         self._wanted_at.update(dict.fromkeys(wanted, head.revision))
@@ -153,6 +155,8 @@ class Memory:
             self._all_changed_at = head.revision
         self.claims.wake(changes.claims)
         self.nodes.wake(sorted(wanted))
+        for listener in self.listeners:
+            listener(changes if is_same_epoch else None)
 
     async def _reload(self) -> None:
         self._spoilt, self.committed = True, False
@@ -163,6 +167,8 @@ class Memory:
         self._wanted_at, self._changed_at, self._all_changed_at = {}, {}, 0
         self.claims.wake_all()
         self.nodes.wake_all()
+        for listener in self.listeners:
+            listener(None)
         if gc.get_freeze_count():
             # A server hides its fleet from the collector, which would then never free the old one.
             gc.unfreeze()

@@ -1,7 +1,8 @@
 """The ASGI app: checks the token and the load, decodes input strictly, calls the route and encodes its reply."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, Protocol, get_type_hints
 
 from partita.api import MAX_FILE, protocol
 from partita.api.replies import Error
@@ -12,8 +13,8 @@ from partita.server import openapi, wire
 from partita.server.connections import HungUp, while_connected
 from partita.server.errors import MAX_BODY, TooLarge, as_reply
 from partita.server.load import Share
-from partita.server.routes import access, agents, attach, bitstreams, claims, fleet, ledger, models, pinning
-from partita.server.routing import AGENTS, LONGEST_NAME, PUBLIC, Call, Query, Reply, Route, route
+from partita.server.routes import access, agents, attach, bitstreams, claims, fleet, ledger, models, pinning, pools
+from partita.server.routing import AGENTS, LONGEST_NAME, PUBLIC, Call, Query, Reply, Route, route, routes_in
 from partita.server.service import Service
 
 _PROTOCOL = protocol.HEADER.lower().encode()
@@ -25,25 +26,39 @@ _NOT_ALLOWED = Error("method_not_allowed", "This route does not take that method
 _NOBODY = Token("", "join", "")
 
 
-@route("GET", "/openapi.json", {200: dict[str, Any]}, roles=PUBLIC)
-async def get_openapi(call: Call[Query, None]) -> Reply:
-    """This document."""
-    return 200, _document()
+class Consumer(Protocol):
+    """An outside scheduler's side of the server."""
+
+    # Every path that starts with this part is its own to answer.
+    prefix: str
+    # What it adds to Partita's own API.
+    routes: Sequence[Route]
+
+    async def answer(self, scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None: ...
+
+    async def keep_up(self) -> None: ...
 
 
-_MODULES = (claims, attach, pinning, fleet, models, bitstreams, agents, access, ledger)
-ROUTES = [*(one for module in _MODULES for one in vars(module).values() if isinstance(one, Route)), get_openapi]
+def routes_with(more: Sequence[Route]) -> list[Route]:
+    @cache
+    def document() -> dict[str, Any]:
+        return openapi.document(routes)
+
+    @route("GET", "/openapi.json", {200: dict[str, Any]}, roles=PUBLIC)
+    async def get_openapi(call: Call[Query, None]) -> Reply:
+        """This document."""
+        return 200, document()
+
+    routes = [*routes_in(claims, attach, pinning, fleet, pools, models, bitstreams, agents, access, ledger)]
+    routes += [*more, get_openapi]
+    return routes
 
 
-@cache
-def _document() -> dict[str, Any]:
-    return openapi.document(ROUTES)
-
-
-def make_app(service: Service) -> wire.App:
+def make_app(service: Service, consumers: Sequence[Consumer] = ()) -> wire.App:
+    by_prefix = {consumer.prefix: consumer for consumer in consumers}
     # By a path's parts, with None for its name.
     paths: dict[tuple[str | None, ...], dict[str, _Answerer]] = {}
-    for one in ROUTES:
+    for one in routes_with([route for consumer in consumers for route in consumer.routes]):
         parts = tuple(None if part == "{name}" else part for part in one.path.split("/") if part)
         paths.setdefault(parts, {})[one.method] = _Answerer(service, one)
 
@@ -52,6 +67,8 @@ def make_app(service: Service) -> wire.App:
         if (by_method := paths.get(parts)) is None and len(parts) > _NAME_AT:
             by_method, name = paths.get((*parts[:_NAME_AT], None, *parts[_NAME_AT + 1 :])), parts[_NAME_AT]
         if by_method is None:
+            if parts and parts[0] in by_prefix:
+                return await by_prefix[parts[0]].answer(scope, receive, send)
             return await wire.reply(scope, send, 404, _NO_ROUTE)
         if (answerer := by_method.get(scope["method"])) is None:
             allow = [(b"allow", ", ".join([*by_method, "OPTIONS"]).encode())]

@@ -3,12 +3,12 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Generator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 
-from partita.server.app import make_app
+from partita.server.app import Consumer, make_app
 from partita.server.connections import Connection
 from partita.server.service import Service
 
@@ -37,9 +37,11 @@ def local_url(listener: socket.socket, scheme: str = "http") -> str:
 
 
 @asynccontextmanager
-async def hosted(service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
+async def hosted(
+    service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None, consumers: Sequence[Consumer] = ()
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        make_app(service),
+        make_app(service, consumers),
         interface="asgi3",
         lifespan="off",
         http=Connection,
@@ -56,12 +58,13 @@ async def hosted(service: Service, listener: socket.socket, tls: ssl.SSLContext 
     config.ssl = tls
     server = _Server(config)
     await service.add_builtin_models()
-    clock = asyncio.create_task(service.keep_up())
+    upkeep = [asyncio.create_task(part.keep_up()) for part in (service, *consumers)]
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield
     finally:
-        clock.cancel()
+        for task in upkeep:
+            task.cancel()
         service.stop_waiting()
         server.should_exit = True
         await serving

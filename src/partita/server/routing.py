@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import Meta, Struct
@@ -128,6 +129,10 @@ class Route:
             raise Forbidden(f"This needs the role {' or '.join(self.roles)}, and the token has the role {token.role}.")
         if token.node is not None and token.node != name and self.path.startswith("/v1/nodes/"):
             raise Forbidden(f"This token is for the node {token.node} alone.")
+
+
+def routes_in(*modules: ModuleType) -> list[Route]:
+    return [one for module in modules for one in vars(module).values() if isinstance(one, Route)]
 
 
 def route(

@@ -1,0 +1,1 @@
+"""Pools, and moving devices between them."""
