@@ -58,7 +58,7 @@ def make_app(service: Service, consumers: Sequence[Consumer] = ()) -> wire.App:
     by_prefix = {consumer.prefix: consumer for consumer in consumers}
     # By a path's parts, with None for its name.
     paths: dict[tuple[str | None, ...], dict[str, _Answerer]] = {}
-    for one in routes_with([route for consumer in consumers for route in consumer.routes]):
+    for one in routes_with([its for consumer in consumers for its in consumer.routes]):
         parts = tuple(None if part == "{name}" else part for part in one.path.split("/") if part)
         paths.setdefault(parts, {})[one.method] = _Answerer(service, one)
 
