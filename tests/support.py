@@ -23,6 +23,8 @@ from partita.formats.fleets import load_fleet
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.opening import opened
 from partita.ledger.store.store import Store
+from partita.openstack import consumer
+from partita.openstack.cloud import Cloud
 from partita.server.app import routes_with
 from partita.server.auth import Tokens
 from partita.server.hosting import hosted, listen, local_url
@@ -33,7 +35,7 @@ from partita.simulator.machine import Machine
 TOKEN = "a-token-for-tests"
 PARTITA = [sys.executable, "-m", "partita"]
 PATIENCE = 30
-ROUTES = routes_with([])
+ROUTES = routes_with(consumer.ROUTES)
 
 
 def environment(folder, **extra):
@@ -113,10 +115,11 @@ async def until(condition):
 class Site:
     """A real ledger and HTTP server, and a real agent for each simulated machine that is started."""
 
-    def __init__(self, folder, fleet="nodes: []", *, rescans=False, db=None, **settings):
+    def __init__(self, folder, fleet="nodes: []", *, rescans=False, db=None, cloud=None, **settings):
         # Only for tests of changes from outside: elsewhere they would mend, and so hide, the agent's own faults.
         self.rescan = 0.02 if rescans else 1000
         self.folder = folder
+        self.cloud = cloud or Cloud()
         self.database = db or stores.postgres_for(folder) or folder / "ledger.db"
         self.settings = ServerSettings(**settings)
         (folder / "fleet.yaml").write_text(fleet)
@@ -150,7 +153,8 @@ class Site:
         self.ledger = Ledger(self.store, self.settings.lock_seconds)
         self._server.push_async_callback(self.ledger.close)
         self.service = Service(self.ledger, self.settings, Tokens(TOKEN))
-        await self._server.enter_async_context(hosted(self.service, listener))
+        self.openstack = consumer.OpenStack(self.service, self.cloud)
+        await self._server.enter_async_context(hosted(self.service, listener, None, [self.openstack]))
         self.service.healthy = True
 
     async def stop_server(self):

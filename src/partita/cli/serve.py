@@ -20,6 +20,7 @@ def serve(
     tls_key: Path | None = None,
     plain_http: bool = False,
     settings: Path | None = None,
+    openstack_config: Path | None = None,
     restored: bool = False,
     agent: bool = False,
     agent_settings: Path | None = None,
@@ -49,6 +50,8 @@ def serve(
         Serve beyond loopback without TLS, as behind a proxy that provides it.
     settings
         A YAML file of settings. Flags override it.
+    openstack_config
+        A file in the form of cyborg.conf, with the credentials for Keystone, Placement, Nova and Glance.
     restored
         The ledger was put back from a copy. No node takes claims until it has reported all that it holds.
     agent
@@ -71,6 +74,8 @@ def serve(
     chosen = server_settings(
         settings, data, db, host, port, tls_cert=tls_cert, tls_key=tls_key, plain_http=plain_http or None
     )
+    if openstack_config:
+        chosen = replace(chosen, openstack=replace(chosen.openstack, config=str(openstack_config)))
     default_data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "partita"
 
     async def main() -> None:

@@ -22,6 +22,8 @@ from partita.ledger.store.database import StoreError
 from partita.ledger.store.opening import opened
 from partita.ledger.store.sqlite import FILE_NAME, Sqlite
 from partita.ledger.store.store import Store
+from partita.openstack.cloud import BadConfig, load_cloud
+from partita.openstack.consumer import OpenStack
 from partita.server.auth import TOKEN_FILE, Tokens, stored_admin_token
 from partita.server.hosting import hosted, listen, local_url
 from partita.server.service import Service
@@ -89,6 +91,10 @@ async def serving(
     if not (token.isascii() and token.isprintable()):
         raise Failure("PARTITA_ADMIN_TOKEN may have only printable ASCII characters, since it travels in a header")
     tls = certificate_for(settings)
+    try:
+        cloud = load_cloud(Path(settings.openstack.config) if settings.openstack.config else None)
+    except BadConfig as error:
+        raise Failure(str(error)) from None
     # A full collection walks the whole fleet. This makes them rare, and freezing what is loaded makes them short.
     gc.set_threshold(20_000)
     async with AsyncExitStack() as stack:
@@ -124,7 +130,8 @@ async def serving(
             for name, bitstream in (await ledger.read()).bitstreams.items():
                 if bitstream.file and not service.trusted.trusts(bitstream.file.signer):
                     log.warning("no trusted key has signed the bitstream %s, so programming it will fail", name)
-            await stack.enter_async_context(hosted(service, listener, tls.context if tls else None))
+            consumers = [OpenStack(service, cloud)]
+            await stack.enter_async_context(hosted(service, listener, tls.context if tls else None, consumers))
         except (StoreError, OSError) as error:
             raise Failure(str(error)) from None
 

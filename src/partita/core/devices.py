@@ -12,6 +12,7 @@ from partita.core.attributes import Value
 from partita.core.claims import Grant
 from partita.core.inventory import DeviceReport, Foreign
 from partita.core.model import Model
+from partita.core.pools import Membership
 
 if TYPE_CHECKING:
     from partita.core.allocator.stock import Shelf, Stock
@@ -25,6 +26,8 @@ class Closed(Enum):
 
     UNMANAGED = "is not managed by its agent"
     OTHER_POOL = "is in another pool"
+    MOVING = "is moving to another pool"
+    DISABLED = "is disabled"
     SILENT = "is on a node whose agent is silent"
     UNREPORTED = "is on a node that has yet to report what it holds"
     FAILED = "has failed"
@@ -109,8 +112,8 @@ class Device:
     """A fleet can have a million, so its attributes are packed: shared keys, and the values as JSON."""
 
     __slots__ = (
-        "_values", "closed", "grants", "held_back", "keys", "model", "node", "ordinal", "report", "shelves", "stock",
-        "views",
+        "_values", "closed", "grants", "held_back", "keys", "membership", "model", "node", "ordinal", "report",
+        "shelves", "stock", "views",
     )  # fmt: skip
 
     def __init__(self, node: Node, ordinal: int, report: DeviceReport, model: Model) -> None:
@@ -119,6 +122,7 @@ class Device:
         self.describe(report, model)
         self.grants: tuple[Grant, ...] = ()
         self.held_back: HoldBack | None = None
+        self.membership: Membership | None = None
         # The index derives the rest. A closed device has no stock.
         self.closed: Closed | None = None
         self.stock: Stock | None = None

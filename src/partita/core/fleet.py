@@ -3,13 +3,14 @@
 They check nothing: the commands in `lifecycle`, `reports`, `sessions` and `catalogue` decide first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from sortedcontainers import SortedDict
 
+from partita.core.accelerators import AcceleratorRequest, Attribute, DeviceProfile, Pin
 from partita.core.access import Project, Token
 from partita.core.allocator.index import Index
 from partita.core.bitstreams import Bitstreams
@@ -19,7 +20,11 @@ from partita.core.devices import Closed, Device, HoldBack, Lease, Node, NodeReco
 from partita.core.errors import NotFound, suggest
 from partita.core.inventory import NATIVE, DeviceReport
 from partita.core.model import Bitstream, Model
+from partita.core.offers import Offer, Provider
+from partita.core.pools import Membership, Pool, member_name
 from partita.core.register import Register
+
+T = TypeVar("T")
 
 # Comparing a name with every other would follow the size of the fleet.
 _NEIGHBOURS = 100
@@ -39,14 +44,31 @@ class Fleet:
         self.named: SortedDict[tuple[str, str], Claim] = SortedDict()
         self.held_back: dict[Device, None] = {}
         self.index = Index(self.bitstreams)
-        self.projects = Register(Project, partial(self._note, "projects"))
-        self.tokens = Register(Token, partial(self._note, "tokens"))
-        self.replicas = Register(Lease, partial(self._note, "replicas"))
-        self.registers: dict[str, Register[Any]] = {
-            "projects": self.projects,
-            "tokens": self.tokens,
-            "replicas": self.replicas,
-        }
+        self.registers: dict[str, Register[Any]] = {}
+        self.projects = self._register("projects", Project)
+        self.tokens = self._register("tokens", Token)
+        self.replicas = self._register("replicas", Lease)
+        self.pools = self._register("pools", Pool)
+        self.memberships = self.registers["memberships"] = Register(Membership, self._note_membership)
+        self.providers = self._register("providers", Provider, node=lambda provider: provider.node)
+        self.offers = self._register(
+            "offers",
+            Offer,
+            node=lambda offer: offer.node,
+            device=lambda offer: member_name(offer.node, offer.device_id),
+            free=lambda offer: None if offer.holder else offer.provider,
+        )
+        self.pins = self._register("pins", Pin)
+        self.device_profiles = self._register("device_profiles", DeviceProfile, uuid=lambda profile: profile.uuid)
+        self.requests = self._register(
+            "requests",
+            AcceleratorRequest,
+            instance=lambda request: request.instance,
+            project=lambda request: request.project,
+            device_profile=lambda request: request.device_profile,
+            untold=lambda request: (request.claim and not request.told) or None,
+        )
+        self.attributes = self._register("attributes", Attribute, deployable=lambda one: one.deployable_id)
         self.changes = Changes()
         self._ordinals = count()
         # By serial number: the devices that report it, and the node of each of its unreleased grants.
@@ -57,8 +79,19 @@ class Fleet:
         changes, self.changes = self.changes, Changes()
         return changes
 
+    def _register(self, table: str, kind: type[T], **indexes: Callable[[T], Hashable]) -> Register[T]:
+        register = self.registers[table] = Register(kind, partial(self._note, table), **indexes)
+        return register
+
     def _note(self, table: str, name: str) -> None:
         self.changes.records[table, name] = None
+
+    def _note_membership(self, name: str) -> None:
+        self._note("memberships", name)
+        node, _, device_id = name.partition("/")
+        if node in self.nodes and (device := self.nodes[node].devices.get(device_id)):
+            device.membership = self.memberships.get(name)
+            self.refile([device])
 
     def record(self, context: Context, what: str, why: str, node: str | None = None, device: str | None = None) -> None:
         self.changes.events.append(Event(context.now, context.who, what, why, node=node, device=device))
@@ -159,6 +192,8 @@ class Fleet:
         self.changes.devices[node.name, report.id] = node.listed = None
         if device is None:
             device = node.devices[report.id] = Device(node, next(self._ordinals), report, model)
+            if self.memberships:
+                device.membership = self.memberships.get(member_name(node.name, report.id))
             if node.grants:
                 device.grants = tuple([grant for grant in node.grants.values() if grant.device_id == report.id])
         else:
@@ -230,11 +265,16 @@ class Fleet:
             self.index.file(device, self._closed(device))
 
     def _closed(self, device: Device) -> Closed | None:
-        report, node = device.report, device.node
+        if device.report.managed and (device.membership or device.report).pool != NATIVE:
+            return Closed.OTHER_POOL
+        return self.closed_to_its_pool(device)
+
+    def closed_to_its_pool(self, device: Device) -> Closed | None:
+        report, node, membership = device.report, device.node, device.membership
         if not report.managed:
             return Closed.UNMANAGED
-        if report.pool != NATIVE:
-            return Closed.OTHER_POOL
+        if membership and (membership.to or membership.disabled):
+            return Closed.MOVING if membership.to else Closed.DISABLED
         if not node.record.hearers:
             return Closed.SILENT
         if node.record.epoch != self.epoch:

@@ -10,9 +10,10 @@ from partita.core.allocator.sweep import Budget
 from partita.core.changes import Context, Event
 from partita.core.claims import Claim, Grant, State, check_transition
 from partita.core.devices import HoldBack
-from partita.core.errors import NameTaken, NotFound, TooComplex
+from partita.core.errors import InUse, NameTaken, NotFound, TooComplex
 from partita.core.fleet import Fleet
 from partita.core.granting import Decide, decide, grants_for, scope
+from partita.core.moves import finish_move
 from partita.core.requests import ClaimSpec
 
 _MOST_LISTED = 8
@@ -61,12 +62,20 @@ def open_claim(
 
 
 def release(
-    fleet: Fleet, context: Context, project: str, name: str, claim_id: str | None = None, why: str | None = None
+    fleet: Fleet,
+    context: Context,
+    project: str,
+    name: str,
+    claim_id: str | None = None,
+    why: str | None = None,
+    consumer: str | None = None,
 ) -> Claim:
     claim = fleet.claim(project, name)
     if claim_id not in (None, claim.id):
         raise NotFound(f"The claim {name} with the id {claim_id} is gone. The name now belongs to another.")
     if claim.state != "releasing":
+        if claim.consumer != consumer:
+            raise InUse(f"The claim {name} is {claim.consumer}'s, and is released when its owner there is deleted.")
         _start_releasing(fleet, claim.grants)
         claim.cause = None
         _move(fleet, context, claim, "releasing", why or "release was asked for")
@@ -83,6 +92,7 @@ def cleaned_up(fleet: Fleet, context: Context, grant: Grant) -> None:
     claim.abandoned = [other for other in claim.abandoned if other is not grant]
     if claim.state == "releasing" and not claim.grants and not claim.abandoned:
         _end(fleet, context, claim, "the agent confirmed the clean-up", grant.node)
+    finish_move(fleet, context, grant.node, grant.device_id)
 
 
 def settle(fleet: Fleet, context: Context, claim: Claim, why_reserved: str = "") -> None:

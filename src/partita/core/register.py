@@ -1,6 +1,6 @@
 """Named records that are stored with the fleet, and that the allocator never looks at."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import TypeVar
 
 from sortedcontainers import SortedDict
@@ -9,12 +9,17 @@ T = TypeVar("T")
 
 
 class Register(Mapping[str, T]):
-    """In the order of their names. A record is replaced, and never changed in place."""
+    """In the order of their names. A record is replaced, and never changed in place.
 
-    def __init__(self, kind: type[T], changed: Callable[[str], None]) -> None:
+    Each of `indexes` gives the key under which to find a record, or None.
+    """
+
+    def __init__(self, kind: type[T], changed: Callable[[str], None], **indexes: Callable[[T], Hashable]) -> None:
         self.kind = kind
         self._changed = changed
         self._records: SortedDict[str, T] = SortedDict()
+        self._keys = indexes
+        self._indexes: dict[str, dict[Hashable, dict[str, T]]] = {index: {} for index in indexes}
 
     def __getitem__(self, name: str) -> T:
         return self._records[name]
@@ -28,8 +33,21 @@ class Register(Mapping[str, T]):
     def after(self, name: str) -> Iterator[tuple[str, T]]:
         return ((later, self._records[later]) for later in self._records.irange(name, inclusive=(False, True)))
 
+    def by(self, index: str, key: Hashable) -> Collection[T]:
+        """In no order that replicas share. Copy it before changing the register."""
+        return self._indexes[index].get(key, {}).values()
+
     def put(self, name: str, record: T | None) -> None:
         """None deletes it."""
+        old = self._records.get(name)
+        for index, key_of in self._keys.items():
+            by_key = self._indexes[index]
+            if old is not None and (key := key_of(old)) is not None:
+                del by_key[key][name]
+                if not by_key[key]:
+                    del by_key[key]
+            if record is not None and (key := key_of(record)) is not None:
+                by_key.setdefault(key, {})[name] = record
         if record is None:
             self._records.pop(name, None)
         else:

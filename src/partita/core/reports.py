@@ -10,6 +10,7 @@ from partita.core.errors import Invalid
 from partita.core.fleet import Fleet
 from partita.core.lifecycle import cleaned_up, hold_back, place_again, settle
 from partita.core.messages import GrantStatus, Relisted, Report
+from partita.core.moves import follow_report, remember_pool
 from partita.core.programming import record_programming
 from partita.core.replicas import hear
 from partita.core.sessions import check_sender, completes, mark_reported, notice_restore
@@ -84,7 +85,7 @@ def apply_report(
     for claim in touched.values():
         fleet.changes.claims[claim.id] = claim
         if claim.id in failed:
-            is_final = claim.preloads or claim.id in hopeless
+            is_final = claim.preloads or claim.consumer or claim.id in hopeless
             place_again(fleet, context, claim, failed[claim.id], 0 if is_final else retries.most_attempts)
         settle(fleet, context, claim, "its partition has to be built again")
     if touched or difference.changed or difference.gone:
@@ -111,6 +112,7 @@ def _apply_devices(fleet: Fleet, context: Context, node: Node, difference: Diffe
     """Returns the claims on the devices that changed."""
     affected: list[tuple[Grant, bool]] = []
     for device in difference.gone:
+        remember_pool(fleet, device)
         fleet.drop_device(device)
         fleet.record(context, "device-removed", "the report leaves it out", node.name, device.report.name)
         affected += [(grant, True) for grant in device.grants]
@@ -122,6 +124,7 @@ def _apply_devices(fleet: Fleet, context: Context, node: Node, difference: Diffe
         fleet.record(context, what, why, node.name, report.name)
         old = known.report if known else None
         device = fleet.put_device(node, report)
+        follow_report(fleet, context, device, old.pool if old else None)
         if old and old.loaded != report.loaded:
             record_programming(fleet, context, device, old)
         affected += [(grant, report.health != "ok") for grant in device.grants]

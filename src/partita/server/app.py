@@ -31,8 +31,10 @@ class Consumer(Protocol):
 
     # Every path that starts with this part is its own to answer.
     prefix: str
-    # What it adds to Partita's own API.
-    routes: Sequence[Route]
+
+    @property
+    def routes(self) -> Sequence[Route]:
+        """What it adds to Partita's own API."""
 
     async def answer(self, scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None: ...
 

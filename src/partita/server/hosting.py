@@ -58,7 +58,7 @@ async def hosted(
     config.ssl = tls
     server = _Server(config)
     await service.add_builtin_models()
-    upkeep = [asyncio.create_task(part.keep_up()) for part in (service, *consumers)]
+    upkeep = [asyncio.create_task(work) for work in (service.keep_up(), *(one.keep_up() for one in consumers))]
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield

@@ -25,6 +25,8 @@ class Service:
         self.tokens = tokens
         self.trusted = TrustedKeys(settings.trusted_keys)
         self.nodes = Nodes(ledger, settings)
+        # What each consumer's own routes work with, by its prefix.
+        self.sides: dict[str, object] = {}
         # Until this is set, /healthz says that the server is starting.
         self.healthy = False
 

@@ -12,6 +12,20 @@ from partita.ledger.store.opening import LOCK_SECONDS
 
 Path = Annotated[FilePath, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=10_000_000)]
+Seconds = Annotated[float, Meta(ge=0.01, le=86400)]
+
+
+class OpenStackSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """docs/openstack.md describes each field."""
+
+    config: Path | None = None
+    pin_seconds: Seconds = 60
+    look_up_seconds: Seconds = 10
+    look_up_hosts: Annotated[int, Meta(ge=1, le=1000)] = 8
+    bind_seconds: Seconds = 30
+    repair_seconds: Seconds = 60
+    sweep_seconds: Seconds = 300
+    glance_seconds: Seconds = 60
 
 
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +45,7 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     most_agents: Count = 25_000
     lock_seconds: Annotated[float, Meta(ge=0.5, le=600)] = LOCK_SECONDS
     trusted_keys: tuple[Path, ...] = ()
+    openstack: OpenStackSettings = OpenStackSettings()
 
     @property
     def poll_seconds(self) -> float:

@@ -98,5 +98,12 @@ files = Table(
     Column("part", Integer, primary_key=True),
     Column("content", LargeBinary, nullable=False),
 )
+_OF_CONSUMERS = [
+    _named(table, f"{table}_name")
+    for table in ("pools", "memberships", "providers", "offers", "pins", "device_profiles", "requests", "attributes")
+]
 # Those that are held in memory.
-KEYED = {table.name: table for table in (models, bitstreams, nodes, replicas, projects, tokens, devices, claims)}
+KEYED = {
+    table.name: table
+    for table in (models, bitstreams, nodes, replicas, projects, tokens, devices, claims, *_OF_CONSUMERS)
+}

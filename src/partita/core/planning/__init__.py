@@ -1,0 +1,1 @@
+"""Plans over a node's capacity: cutting offers, and taking them."""

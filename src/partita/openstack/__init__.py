@@ -1,0 +1,1 @@
+"""Partita as OpenStack's accelerator service."""

@@ -1,0 +1,96 @@
+"""OpenStack's other services, as a file in the form of cyborg.conf names them.
+
+The libraries are the extra `openstack`, and are imported only once there is such a file.
+"""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_THREADS = 8
+_TIMEOUT_SECONDS = 20
+
+
+class BadConfig(Exception):
+    pass
+
+
+class CloudError(Exception):
+    """A service cannot be reached, or its answer was not one of those expected."""
+
+
+class Endpoint:
+    def __init__(self, name: str, adapter: Any) -> None:
+        self.name = name
+        self._adapter = adapter
+        # Its own, so that one service that hangs holds up no other.
+        self._threads = ThreadPoolExecutor(_THREADS, name)
+
+    async def request(self, method: str, path: str, *expected: int, version: str | None = None, **more: Any) -> Any:
+        """A `requests.Response` with one of the expected statuses. `more` is for keystoneauth, such as `json`."""
+        call = partial(self._request, method, path, expected, version, more)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+
+    def _request(
+        self, method: str, path: str, expected: tuple[int, ...], version: str | None, more: dict[str, Any]
+    ) -> Any:
+        from keystoneauth1.exceptions import ClientException
+
+        try:
+            reply = self._adapter.request(path, method, microversion=version, raise_exc=False, log=False, **more)
+        except ClientException as error:
+            raise CloudError(f"cannot reach {self.name}: {error}") from None
+        if reply.status_code not in expected:
+            said = " ".join(reply.text[:500].split())
+            raise CloudError(f"{self.name} answered {method} {path} with {reply.status_code}: {said}")
+        return reply
+
+
+class Cloud(NamedTuple):
+    """A service is used if its section has credentials."""
+
+    # oslo.config's view of the file, for keystonemiddleware.
+    conf: Any = None
+    has_keystone: bool = False
+    placement: Endpoint | None = None
+    nova: Endpoint | None = None
+    glance: Endpoint | None = None
+
+
+def load_cloud(path: Path | None) -> Cloud:
+    if path is None:
+        return Cloud()
+    try:
+        from keystoneauth1 import exceptions
+        from oslo_config import cfg
+    except ImportError:
+        raise BadConfig("OpenStack's libraries are not installed: pip install 'partita[openstack]'") from None
+    conf = cfg.ConfigOpts()
+    try:
+        conf(args=[], project="partita", default_config_files=[str(path)], default_config_dirs=[], use_env=False)
+        sections = conf.list_all_sections()
+        services = {"placement": "placement", "nova": "compute", "glance": "image"}
+        endpoints = [_endpoint(conf, section, kind) for section, kind in services.items()]
+    except cfg.ConfigFileParseError:
+        # Its message quotes the line, which may be a password's.
+        raise BadConfig(f"{path} is not an INI file of sections and `name = value` lines") from None
+    except (cfg.Error, exceptions.ClientException, OSError, UnicodeError) as error:
+        raise BadConfig(f"{path}: {error}") from None
+    return Cloud(conf, "keystone_authtoken" in sections, *endpoints)
+
+
+def _endpoint(conf: Any, section: str, service_type: str) -> Endpoint | None:
+    from keystoneauth1 import loading
+
+    loading.register_auth_conf_options(conf, section)
+    loading.register_session_conf_options(conf, section)
+    loading.register_adapter_conf_options(conf, section, include_deprecated=False)
+    conf.set_default("timeout", _TIMEOUT_SECONDS, section)
+    conf.set_default("service_type", service_type, section)
+    conf.set_default("valid_interfaces", ["internal", "public"], section)
+    if (auth := loading.load_auth_from_conf_options(conf, section)) is None:
+        return None
+    session = loading.load_session_from_conf_options(conf, section, auth=auth)
+    return Endpoint(section.title(), loading.load_adapter_from_conf_options(conf, section, session=session, auth=auth))

@@ -1,0 +1,26 @@
+"""Puts OpenStack's side together for the server."""
+
+import asyncio
+
+from partita.openstack.cloud import Cloud
+from partita.openstack.side import PREFIX, Side
+from partita.server import wire
+from partita.server.routing import routes_in
+from partita.server.service import Service
+
+ROUTES = routes_in()
+
+
+class OpenStack:
+    prefix = PREFIX
+
+    def __init__(self, service: Service, cloud: Cloud) -> None:
+        self.side = service.sides[PREFIX] = Side(service, cloud)
+        self.routes = ROUTES
+
+    async def answer(self, scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None:
+        await wire.reply(scope, send, 404, None)
+
+    async def keep_up(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.side.keep_up())
