@@ -1,0 +1,1 @@
+"""What OpenStack's side adds to Partita's own API."""
