@@ -46,6 +46,7 @@ _COMMANDS = {
         ("serve", "serve", "Run the server."),
         ("agent", "agent", "Run a node's agent."),
         ("db", "db", "Back up, restore, verify or move the ledger."),
+        ("openstack", "openstack", "Serve Nova in Cyborg's place."),
         ("discover", "discover", "List this machine's devices, and change nothing."),
         ("replay", "replay", "Run a trace through the allocator, with no server."),
     ),
