@@ -3,6 +3,7 @@
 import asyncio
 
 from partita.openstack.cloud import Cloud
+from partita.openstack.events import Teller
 from partita.openstack.side import PREFIX, Side
 from partita.server import wire
 from partita.server.routing import routes_in
@@ -24,3 +25,5 @@ class OpenStack:
     async def keep_up(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.side.keep_up())
+            if nova := self.side.cloud.nova:
+                tasks.create_task(Teller(self.side.ledger, nova).keep_up())

@@ -7,6 +7,10 @@ from partita.core.claims import Grant
 from partita.core.fleet import Fleet
 
 
+class Unattachable(Exception):
+    """Nova would skip it, and start the server without it."""
+
+
 class Handle(NamedTuple):
     type: str
     uuid: str

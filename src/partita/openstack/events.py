@@ -1,0 +1,141 @@
+"""Tells Nova how each bind ended. Every replica does this, so Nova may hear it more than once.
+
+The outcome is stored before it is sent. A claim can recover or go, and Nova must never hear two outcomes of one bind.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from msgspec.structs import replace
+
+from partita.core.accelerators import AcceleratorRequest, Outcome
+from partita.core.changes import Changes, Context
+from partita.core.fleet import Fleet
+from partita.ledger.ledger import Ledger
+from partita.openstack.cloud import CloudError, Endpoint
+from partita.openstack.handles import Unattachable, handle_of
+from partita.openstack.outages import Outage
+from partita.openstack.requests import claim_of, state_of
+
+EVENTS_PATH, EVENTS_VERSION, EVENT = "/os-server-external-events", "2.82", "accelerator-request-bound"
+
+_WHO = "nova-events"
+_SERVERS_IN_A_BATCH = 100
+_RETRIES_AT_A_TIME = 6
+_FIRST_RETRY_SECONDS = 0.5
+# Well within the 300 s for which Nova waits.
+_LAST_RETRY_SECONDS = 15.0
+# Nova's code for one event. After these, sending it again would reach nobody: a host reads the requests when it starts
+# to wait, and that is after the commit.
+_FINAL = {200: "", 404: ", but has no such server", 422: ", but the server has no host"}
+
+
+class _Retry(NamedTuple):
+    at: float
+    pause: float
+
+
+class Teller:
+    def __init__(self, ledger: Ledger, nova: Endpoint) -> None:
+        self._ledger, self._nova = ledger, nova
+        self._woken = asyncio.Event()
+        self._outage = Outage("telling Nova of binds")
+        # By server.
+        self._retries: dict[str, _Retry] = {}
+
+    async def keep_up(self) -> NoReturn:
+        self._ledger.listeners.append(self._note)
+        try:
+            while True:
+                self._woken.clear()
+                pause: float | None = _FIRST_RETRY_SECONDS
+                with self._outage.survived():
+                    pause = await self._round()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._woken.wait(), pause)
+        finally:
+            self._ledger.listeners.remove(self._note)
+
+    def _note(self, changes: Changes | None) -> None:
+        is_news = changes is None or changes.claims or any(table == "requests" for table, _ in changes.records)
+        if is_news and self._ledger.peek().requests.by("untold", True):
+            self._woken.set()
+
+    async def _round(self) -> float | None:
+        """Returns how long there is until the next is due."""
+        fleet = await self._ledger.recent()
+        if any(not one.outcome and _judge(fleet, one) for one in fleet.requests.by("untold", True)):
+            await self._ledger.write(_WHO, _store_outcomes)
+            fleet = await self._ledger.recent()
+        due: dict[str, list[AcceleratorRequest]] = {}
+        for one in fleet.requests.by("untold", True):
+            if one.instance and one.outcome and (judged := _judge(fleet, one)) and judged[0] == one.outcome:
+                due.setdefault(one.instance, []).append(one)
+        retries = self._retries = {server: retry for server, retry in self._retries.items() if server in due}
+        fresh = [server for server in due if server not in retries][:_SERVERS_IN_A_BATCH]
+        # Each alone, since Nova fails a whole batch for one server, such as one in a cell that is down.
+        again = sorted(
+            (server for server in retries if retries[server].at <= time.monotonic()), key=retries.__getitem__
+        )
+        batches = [batch for batch in (fresh, *([server] for server in again[:_RETRIES_AT_A_TIME])) if batch]
+        await asyncio.gather(*(self._try({server: due[server] for server in batch}) for batch in batches))
+        if batches and not retries:
+            self._outage.end()
+        return 0 if batches else min((retry.at - time.monotonic() for retry in retries.values()), default=None)
+
+    async def _try(self, batch: dict[str, list[AcceleratorRequest]]) -> None:
+        with self._outage.survived():
+            await self._send([one for its in batch.values() for one in its])
+            for server in batch:
+                self._retries.pop(server, None)
+            return
+        for server in batch:
+            last = self._retries.get(server)
+            pause = min(2 * last.pause, _LAST_RETRY_SECONDS) if last else _FIRST_RETRY_SECONDS
+            self._retries[server] = _Retry(time.monotonic() + pause, pause)
+
+    async def _send(self, requests: Sequence[AcceleratorRequest]) -> None:
+        events = [
+            {"name": EVENT, "server_uuid": one.instance, "tag": one.uuid, "status": one.outcome} for one in requests
+        ]
+        body = {"events": events}
+        reply = await self._nova.request("POST", EVENTS_PATH, 200, 207, version=EVENTS_VERSION, json=body)
+        codes = {event["tag"]: event["code"] for event in reply.json()["events"]}
+        heard = [(one, codes[one.uuid]) for one in requests if codes.get(one.uuid) in _FINAL]
+        await self._ledger.write(_WHO, partial(_store_told, heard))
+        if len(heard) < len(requests):
+            raise CloudError(f"Nova did not take every event; its codes were {sorted(set(codes.values()))}")
+
+
+def _judge(fleet: Fleet, request: AcceleratorRequest) -> tuple[Outcome, str] | None:
+    """How its bind has ended, and why. None also in a fault or a reboot, since the server may be running already."""
+    claim = claim_of(fleet, request)
+    if state_of(fleet, request) == "BindFailed":
+        return "failed", (claim and claim.cause) or "its claim was released"
+    if claim is None or claim.state != "ready":
+        return None
+    try:
+        handle_of(fleet, request, claim.grants[0])
+    except Unattachable as error:
+        return "failed", str(error)
+    return "completed", "its claim is ready"
+
+
+def _store_outcomes(fleet: Fleet, context: Context) -> None:
+    for one in list(fleet.requests.by("untold", True)):
+        if not one.outcome and (judged := _judge(fleet, one)):
+            outcome, why = judged
+            fleet.requests.put(one.uuid, replace(one, outcome=outcome, updated=context.now))
+            fleet.record(context, f"bind-{outcome}", f"{one.uuid}, for the server {one.instance}: {why}")
+
+
+def _store_told(heard: Collection[tuple[AcceleratorRequest, int]], fleet: Fleet, context: Context) -> None:
+    for sent, code in heard:
+        # It may have been unbound and bound again meanwhile.
+        if (one := fleet.requests.get(sent.uuid)) and one.claim == sent.claim and not one.told:
+            fleet.requests.put(one.uuid, replace(one, told=sent.outcome))
+            fleet.record(context, "nova-told", f"Nova heard that the bind of {one.uuid} {sent.outcome}{_FINAL[code]}")
