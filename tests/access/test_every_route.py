@@ -67,6 +67,14 @@ TABLE = {
     "POST /v1/projects": Row("admin", {201, 409}, body={"name": "more"}),
     "PUT /v1/projects/{name}": Row("admin", {200}, "/v1/projects/ours", {"raw": True}),
     "DELETE /v1/projects/{name}": Row("admin", {204, 404}, "/v1/projects/more"),
+    "GET /v1/pools": Row(SEE, {200}),
+    "GET /v1/pools/{name}": Row(SEE, {200}, "/v1/pools/native"),
+    "POST /v1/pools": Row("admin", {200, 201}, body={"name": "cloud", "consumer": "openstack"}),
+    "PUT /v1/pools/{name}": Row("admin", {404}, "/v1/pools/none", {"rules": []}),
+    "DELETE /v1/pools/{name}": Row("admin", {404}, "/v1/pools/none"),
+    "POST /v1/pools/{name}/move": Row("admin", {200}, "/v1/pools/native/move", {"nodes": ["mine"]}),
+    "POST /v1/pools/{name}/cancel": Row("admin", {404}, "/v1/pools/native/cancel", {"nodes": ["mine"]}),
+    "GET /v1/moves": Row("admin reader", {200}),
     # Last, since it replaces the token of `agent`.
     "POST /v1/nodes/{name}/enrol": Row("join", {204}, "/v1/nodes/mine/enrol", {"hash": "0" * 64}),
 }
