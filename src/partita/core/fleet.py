@@ -50,7 +50,7 @@ class Fleet:
         self.replicas = self._register("replicas", Lease)
         self.pools = self._register("pools", Pool)
         self.memberships = self.registers["memberships"] = Register(Membership, self._note_membership)
-        self.providers = self._register("providers", Provider, node=lambda provider: provider.node)
+        self.providers = self._register("providers", Provider, node=lambda one: one.node, label=lambda one: one.label)
         self.offers = self._register(
             "offers",
             Offer,

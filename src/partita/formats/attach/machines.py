@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from partita.formats.attach.details import Held, Part, Unattachable
 
-_ADDRESS = r"(?i)[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]"
-_UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+ADDRESS = r"(?i)[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]"
+UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _DEVICE_API = "vfio-(pci|ccw|ap)"
 
 
@@ -37,9 +37,9 @@ def _devices(held: Held) -> Iterator[_Device]:
                 f"Use the format cdi or env, or make a claim `for` vm.{others}"
             )
         if part.type == "pci":
-            key, pattern, api = "addresses" if part.texts("addresses") else "address", _ADDRESS, None
+            key, pattern, api = "addresses" if part.texts("addresses") else "address", ADDRESS, None
         elif part.type == "mdev":
-            key, pattern, api = "uuid", _UUID, next(iter(part.matching("device_api", _DEVICE_API)), "vfio-pci")
+            key, pattern, api = "uuid", UUID, next(iter(part.matching("device_api", _DEVICE_API)), "vfio-pci")
         else:
             raise Unattachable(
                 f"A VM takes PCI functions and mediated devices, and {part.label} is of the type {part.type!r}. "
