@@ -43,6 +43,8 @@ class Order(Struct, frozen=True, omit_defaults=True):
     replaces: str | None = None
     # Of the card that it was granted on.
     serial: str | None = None
+    # What another system gave to its VM.
+    inherited: Attach | None = None
 
     @property
     def place(self) -> tuple[str, int | None, int]:

@@ -68,3 +68,10 @@ class Attribute(Struct, frozen=True):
     key: str
     value: str
     created: float
+
+
+class Imported(Struct, frozen=True, omit_defaults=True):
+    """It outlasts what was made of it, so that a later import can tell which side has changed."""
+
+    # None once Cyborg has deleted it.
+    state: str | None = None

@@ -1,6 +1,6 @@
 """Claims, their grants, and every step of a claim's life."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -46,6 +46,8 @@ class Grant(Struct, omit_defaults=True, gc=False):
     adopted: bool = False
     # The forgotten grant from which it was adopted. It takes over from that one and no other.
     replaces: str | None = None
+    # What another system gave to a VM, running or not: an mdev or a PCI function. It is that one or none.
+    inherited: Attach | None = None
 
     # Only the fields below change.
     releasing: bool = False
@@ -95,3 +97,11 @@ class Claim(Struct, omit_defaults=True, gc=False):
 def check_transition(claim: Claim, to: State | Literal["gone"]) -> None:
     if to not in TRANSITIONS[claim.state]:
         raise IllegalTransition(f"claim {claim.name} cannot go from {claim.state} to {to}")
+
+
+def not_releasable(name: str, labels: Mapping[str, str]) -> str:
+    """Of a claim that has a consumer."""
+    return (
+        f"The claim {name} is OpenStack's, for the server {labels.get('server')}. It ends when that server is deleted"
+        " or shelved, or its accelerator request is deleted."
+    )

@@ -15,6 +15,8 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     shares: bool = False
     # The id of its only device, if it has one.
     device: str | None = None
+    # Of an imported provider: its UUID. Cyborg may have several alike on one device, and each has its own offers.
+    origin: str | None = None
 
 
 class Provider(Struct, frozen=True, omit_defaults=True):

@@ -44,6 +44,7 @@ def claim(fleet: Fleet, claim: Claim) -> replies.Claim:
         cause=claim.cause or _waiting_for(fleet, claim),
         node=claim.grants[0].node if claim.grants else None,
         owner=claim.owner,
+        consumer=claim.consumer,
         created=claim.created,
         attempts=claim.attempts,
         labels=claim.spec.labels,
@@ -67,7 +68,7 @@ def wanted_grant(fleet: Fleet, g: Grant) -> WantedGrant:
     image = fleet.bitstreams.get(g.bitstream or "")
     name = ClaimName(owner.id, owner.project, owner.name)
     what = (g.partition, g.use, g.instance, g.function, g.unit, g.bitstream)
-    order = Order(g.id, g.device_id, *what, image, name, g.adopted, g.replaces, g.serial)
+    order = Order(g.id, g.device_id, *what, image, name, g.adopted, g.replaces, g.serial, g.inherited)
     return WantedGrant(order, g.releasing, g.confirmed, g.attach, g.handle, g.boot, g.trouble)
 
 
@@ -78,7 +79,7 @@ def availability(rooms: Mapping[str, int]) -> replies.Availability:
 def device(fleet: Fleet, device: Device, project: str | None = None) -> replies.Device:
     """With `project`, as its members may see it."""
     report, model = device.report, device.model
-    closed = device.closed and device.closed.value
+    closed = device.why_closed()
     if device.closed is Closed.HELD_BACK and device.held_back:
         closed = f"{closed} ({device.held_back.cause})"
     if device.closed is Closed.PAUSED:
@@ -97,6 +98,7 @@ def device(fleet: Fleet, device: Device, project: str | None = None) -> replies.
         fault=report.fault,
         managed=report.managed,
         pool=(device.membership or report).pool,
+        moving_to=device.membership.to if device.membership else None,
         programming="fixed" if device.shelves[0].setup.fixed else "on-demand",
         layouts=list(model.layouts if report.layouts is None else report.layouts),
         layout=device.grants[0].partition.layout if device.grants else report.layout,

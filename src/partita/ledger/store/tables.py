@@ -100,7 +100,17 @@ files = Table(
 )
 _OF_CONSUMERS = [
     _named(table, f"{table}_name")
-    for table in ("pools", "memberships", "providers", "offers", "pins", "device_profiles", "requests", "attributes")
+    for table in (
+        "pools",
+        "memberships",
+        "providers",
+        "offers",
+        "pins",
+        "device_profiles",
+        "requests",
+        "attributes",
+        "imports",
+    )
 ]
 # Those that are held in memory.
 KEYED = {

@@ -6,7 +6,17 @@ from alembic import op
 revision = "0004"
 down_revision = "0003"
 
-_TABLES = ("pools", "memberships", "providers", "offers", "pins", "device_profiles", "requests", "attributes")
+_TABLES = (
+    "pools",
+    "memberships",
+    "providers",
+    "offers",
+    "pins",
+    "device_profiles",
+    "requests",
+    "attributes",
+    "imports",
+)
 
 
 def upgrade() -> None:
