@@ -87,6 +87,8 @@ class Claim(Struct, kw_only=True):
     cause: str | None
     node: str | None
     owner: str
+    # The outside scheduler that placed it, and that alone releases it.
+    consumer: str | None = None
     created: float
     attempts: int
     labels: dict[str, str]
@@ -150,6 +152,8 @@ class Device(Struct, kw_only=True):
     fault: str | None
     managed: bool
     pool: str
+    # The pool that it is moving to.
+    moving_to: str | None = None
     programming: str
     layouts: list[str]
     layout: str | None

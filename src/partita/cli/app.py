@@ -32,6 +32,7 @@ _COMMANDS = {
         ("devices", "fleet", "Draw each card, and who holds which part of it."),
         ("nodes", "fleet", "List the nodes."),
         ("models", "fleet", "List the kinds of device, or show one's profiles."),
+        ("pool", "pools", "Say which devices are OpenStack's, and move them between pools."),
         ("bitstream", "bitstreams", "Keep the catalogue of FPGA bitstreams."),
     ),
     "Access": (

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from partita.cli.asking import ASKING, Asking, spec_from
-from partita.cli.failure import NoRoom, Unfinished, Usage
+from partita.cli.failure import Failure, NoRoom, Unfinished, Usage
 from partita.cli.grants import grant_lines
 from partita.cli.options import (
     COMMON,
@@ -26,6 +26,7 @@ from partita.cli.options import (
 )
 from partita.cli.terminal import line, show, show_json
 from partita.client import Claim, Client, NotFound
+from partita.core.claims import not_releasable
 from partita.core.requests import ClaimSpec
 
 Profile = Annotated[str, Parameter(name="PROFILE[:COUNT]")]
@@ -140,6 +141,8 @@ def release(
     deadline = time.monotonic() + wait
     with connected(options) as client:
         found = [client.get(claim_name(name)) for name in dict.fromkeys(names)]
+        if theirs := next((one for one in found if one.consumer and one.state != "releasing"), None):
+            raise Failure(f"{not_releasable(theirs.name, theirs.labels)} Nothing was released.")
         # All are asked for before any is waited on, so that one slow node holds up no other.
         pending = _release_each(client, found, why, deadline=0)
         if wait:

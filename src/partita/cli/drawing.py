@@ -11,6 +11,7 @@ from rich.text import Text
 from partita.cli.terminal import line, plain
 from partita.cli.wording import ranges, span
 from partita.client import Device, Holding
+from partita.core.inventory import NATIVE
 
 _BAR = 24
 _MOST_FREE_DRAWN = 2 * _BAR
@@ -170,6 +171,9 @@ def _who(holding: Holding) -> str:
 
 def _notes(device: Device, parts: list[_Part]) -> Iterator[Text]:
     yield from (line(remark, "yellow") for remark in device.remarks)
+    if device.pool != NATIVE and device.managed and device.health == "ok" and not device.moving_to:
+        yield line(f"in the pool {device.pool}", "dim")
+        return
     if device.closed:
         yield line(f"closed: it {device.closed}" + (f" ({device.fault})" if device.fault else ""), "red")
         return

@@ -120,7 +120,7 @@ def _device_in_full(device: Device) -> Iterator[Text]:
         "serial": device.serial,
         "health": f"{device.health}: {device.fault}" if device.fault else device.health,
         "closed": device.closed and f"it {device.closed}",
-        "pool": device.pool,
+        "pool": f"{device.pool}, moving to {device.moving_to}" if device.moving_to else device.pool,
         "layouts": ", ".join(f"{name} (now)" if name == device.layout else name for name in device.layouts),
         "programming": device.programming,
         "attributes": pairs(device.attributes),

@@ -131,7 +131,8 @@ def _so_far(client: Client, claim: str | None, node: str | None) -> Iterator[Eve
 
 def _holds(claim: Claim) -> str:
     held = Counter(grant.function or grant.profile for grant in claim.grants)
-    return ", ".join(times(n, what) for what, n in held.items()) or "-"
+    whose = f", for {claim.consumer}'s server {claim.labels.get('server')}" if claim.consumer else ""
+    return (", ".join(times(n, what) for what, n in held.items()) or "-") + whose
 
 
 def _in_full(claim: Claim) -> Iterator[Text | str]:
@@ -142,6 +143,7 @@ def _in_full(claim: Claim) -> Iterator[Text | str]:
         ("id", claim.id),
         ("project", claim.project),
         ("owner", claim.owner),
+        ("placed by", claim.consumer),
         ("created", moment(claim.created)),
         ("attempts", claim.attempts if claim.attempts > 1 else None),
         ("labels", pairs(claim.labels)),

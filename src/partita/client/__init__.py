@@ -1,5 +1,6 @@
 """Partita's public Python surface: the names in `__all__`, and no others. See docs/python-client.md."""
 
+from partita.api.pools import Hold, Move, Moves, Pool
 from partita.api.replies import (
     Accelerator,
     Availability,
@@ -32,6 +33,7 @@ from partita.client.errors import (
     Unreachable,
 )
 from partita.core.attributes import Bounds
+from partita.core.pools import Selector
 from partita.core.requests import Request
 
 __all__ = [
@@ -46,19 +48,24 @@ __all__ = [
     "Explanation",
     "Forbidden",
     "Grant",
+    "Hold",
     "Holding",
     "Invalid",
     "Model",
+    "Move",
+    "Moves",
     "NameTaken",
     "NewToken",
     "NoCapacity",
     "Node",
     "NotFound",
     "PartitaError",
+    "Pool",
     "Profile",
     "Project",
     "Refused",
     "Request",
+    "Selector",
     "Status",
     "Token",
     "TooComplex",

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 import msgspec
 
+from partita.api.pools import Move, Moves, Pool
 from partita.api.replies import (
     Accelerator,
     Availability,
@@ -31,6 +32,7 @@ from partita.client.session import Session
 from partita.core.access import Role, TokenName, TokenSpec
 from partita.core.model import Use
 from partita.core.names import Name
+from partita.core.pools import Selector
 from partita.core.requests import ClaimSpec, Policy, Request
 
 
@@ -268,6 +270,38 @@ class Client(Session):
 
     def delete_project(self, name: str) -> None:
         succeeded(self._send("DELETE", _path("project", name), {}))
+
+    def pools(self) -> Iterator[Pool]:
+        return self._pages("/v1/pools", {}, Page[Pool])
+
+    def pool(self, name: str) -> Pool:
+        return decoded(self._send("GET", _path("pool", name), {}), Pool)
+
+    def create_pool(
+        self, name: str, consumer: str, *, rules: Sequence[Selector] = (), providers: Literal["host", "device"] = "host"
+    ) -> Pool:
+        """`rules` select the new devices that join it."""
+        body = {"name": name, "consumer": consumer, "rules": list(rules), "providers": providers}
+        return decoded(self._send("POST", "/v1/pools", {}, body), Pool)
+
+    def set_pool(self, name: str, *, rules: Sequence[Selector]) -> Pool:
+        return decoded(self._send("PUT", _path("pool", name), {}, {"rules": list(rules)}), Pool)
+
+    def delete_pool(self, name: str) -> None:
+        succeeded(self._send("DELETE", _path("pool", name), {}))
+
+    def move(self, to: str, selector: Selector, *, dry_run: bool = False, wait: float = 0) -> Moves:
+        """Returns once all have arrived, or after `wait` seconds: look at its `waiting`."""
+        query = {"dry_run": "true" if dry_run else None}
+        return decoded(self._send("POST", f"{_path('pool', to)}/move", query, selector, wait), Moves)
+
+    def cancel_moves(self, to: str, selector: Selector | None = None, *, dry_run: bool = False) -> Moves:
+        """Without a selector, all moves into the pool."""
+        query = {"dry_run": "true" if dry_run else None}
+        return decoded(self._send("POST", f"{_path('pool', to)}/cancel", query, selector or Selector()), Moves)
+
+    def moves(self, pool: str | None = None) -> Iterator[Move]:
+        return self._pages("/v1/moves", {"pool": pool}, Page[Move])
 
 
 def _path(noun: str, name: str, spelling: Any = Name) -> str:

@@ -156,6 +156,14 @@ class Device:
         adopted = {grant.handle for grant in self.grants if grant.adopted} if self.report.foreign else ()
         return [foreign for foreign in self.report.foreign if foreign.handle not in adopted]
 
+    def why_closed(self) -> str | None:
+        """As `Closed` has it, with the pools' names."""
+        if self.closed not in (Closed.OTHER_POOL, Closed.MOVING):
+            return self.closed and self.closed.value
+        if self.membership and self.membership.to:
+            return f"is moving from the pool {self.membership.pool} to {self.membership.to}"
+        return f"is in another pool ({(self.membership or self.report).pool})"
+
     def attribute(self, key: str, profile: str | None = None) -> Value | None:
         """The profile's attributes override the device's, and those the model's."""
         if profile is not None and key in (own := self.model.profiles[profile].attributes):

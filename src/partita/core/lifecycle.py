@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from partita.core.allocator.search import Placed, place
 from partita.core.allocator.sweep import Budget
 from partita.core.changes import Context, Event
-from partita.core.claims import Claim, Grant, State, check_transition
+from partita.core.claims import Claim, Grant, State, check_transition, not_releasable
 from partita.core.devices import HoldBack
 from partita.core.errors import InUse, NameTaken, NotFound, TooComplex
 from partita.core.fleet import Fleet
@@ -75,7 +75,7 @@ def release(
         raise NotFound(f"The claim {name} with the id {claim_id} is gone. The name now belongs to another.")
     if claim.state != "releasing":
         if claim.consumer != consumer:
-            raise InUse(f"The claim {name} is {claim.consumer}'s, and is released when its owner there is deleted.")
+            raise InUse(not_releasable(name, claim.spec.labels))
         _start_releasing(fleet, claim.grants)
         claim.cause = None
         _move(fleet, context, claim, "releasing", why or "release was asked for")

@@ -72,6 +72,8 @@ def adopt(fleet: Fleet, context: Context, project: str, adoption: Adoption) -> t
         raise NotAdoptable(f"{where} is not managed by its agent, so a claim on it could never be released.")
     if fleet.is_moved(device):
         raise NotAdoptable(f"{where} {Closed.MOVED.value}.")
+    if device.closed is Closed.MOVING or (device.membership or device.report).pool in fleet.pools:
+        raise NotAdoptable(f"{where} {device.why_closed()}, so nothing on it can become a native claim.")
 
     by_handle = {foreign.handle: foreign for foreign in device.foreign()}
     for handle in handles:
@@ -169,7 +171,7 @@ def _region_for(device: Device, bitstream: Bitstream, asked: Preload) -> Choice:
         has = f"has {', '.join(types)}" if types else "has no regions"
         raise Invalid(f"{bitstream.name} is for the region type {bitstream.region}, and {where} {has}")
     if stock is None:
-        raise NoCapacity([f"{where} {device.closed and device.closed.value}."])
+        raise NoCapacity([f"{where} {device.why_closed()}."])
     if stock.state.setup.fixed:
         raise NoCapacity([f"{where} is never reprogrammed."])
     busy = {(region.partition, region.instance) for region in stock.busy}

@@ -87,8 +87,9 @@ class Index:
         if setup is None:
             setup = self._setups[key] = Setup(device.model, report.layouts, fixed, self.bitstreams.values())
         device.stock = stock = None if closed else stock_of(device, setup, self.bitstreams)
-        device.closed = None if stock else closed or Closed.MISFIT
-        self._shelve(device, stock.shelves() if stock else closed_shelves(setup, closed or Closed.MISFIT))
+        why = closed or Closed.MISFIT
+        device.closed = None if stock else why
+        self._shelve(device, stock.shelves() if stock else closed_shelves(setup, why, device.why_closed() or ""))
 
     def _shelve(self, device: Device, shelves: tuple[Shelf, ...]) -> None:
         for view in device.views if shelves is not device.shelves else ():

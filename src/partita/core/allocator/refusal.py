@@ -142,7 +142,7 @@ def _no_room(shelf: State | ClosedShelf, profiles: tuple[str, ...], function: st
     if setup.fixed and function is None:
         return "is never reprogrammed (programming: fixed), so only loaded functions can be claimed"
     if isinstance(shelf, ClosedShelf):
-        return shelf.why.value
+        return shelf.words
     no_unit = f", with no suitable unit of {function} free" if function else ""
     if setup.fixed:
         return f"is never reprogrammed (programming: fixed){no_unit}"

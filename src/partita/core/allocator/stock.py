@@ -52,6 +52,7 @@ class LoadedShelf(NamedTuple):
 class ClosedShelf(NamedTuple):
     setup: Setup
     why: Closed
+    words: str
 
 
 # Every device is on one State or ClosedShelf, and on any number of LoadedShelves.
@@ -59,8 +60,8 @@ Shelf = State | LoadedShelf | ClosedShelf
 
 
 @lru_cache(maxsize=1024)
-def closed_shelves(setup: Setup, why: Closed) -> tuple[Shelf, ...]:
-    return (ClosedShelf(setup, why),)
+def closed_shelves(setup: Setup, why: Closed, words: str) -> tuple[Shelf, ...]:
+    return (ClosedShelf(setup, why, words),)
 
 
 class Stock(NamedTuple):

@@ -164,7 +164,12 @@ async def get_claim(call: Call[ClaimQuery, None]) -> Reply:
 
 
 @route(
-    "DELETE", "/v1/claims/{name}", {204: None, 202: replies.Claim}, roles=CLAIMANTS, query=ReleaseQuery, errors=(404,)
+    "DELETE",
+    "/v1/claims/{name}",
+    {204: None, 202: replies.Claim},
+    roles=CLAIMANTS,
+    query=ReleaseQuery,
+    errors=(404, 409),
 )
 async def release_claim(call: Call[ReleaseQuery, None]) -> Reply:
     """Release a claim: 204 once the capacity is back, 202 while the agent has yet to confirm the clean-up."""
