@@ -75,3 +75,17 @@ class Imported(Struct, frozen=True, omit_defaults=True):
 
     # None once Cyborg has deleted it.
     state: str | None = None
+
+
+class Image(Struct, frozen=True, omit_defaults=True):
+    """A bitstream's image in Glance, under its UUID. It outlives the entry, which would otherwise come back."""
+
+    uuid: str
+    # Partita's own image is `sending`, `sent`, and then `unwanted`. Another's has `joined` the catalogue, or is
+    # `linked` to an entry that was there anyway, and is `ignored` once that entry has been deleted.
+    stage: Literal["sending", "sent", "unwanted", "joined", "linked", "ignored"]
+    bitstream: str
+    checksum: str | None
+    # Of Partita's own, as they were last sent.
+    tags: tuple[str, ...] = ()
+    properties: dict[str, str] = {}

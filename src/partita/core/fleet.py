@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from sortedcontainers import SortedDict
 
-from partita.core.accelerators import AcceleratorRequest, Attribute, DeviceProfile, Imported, Pin
+from partita.core.accelerators import AcceleratorRequest, Attribute, DeviceProfile, Image, Imported, Pin
 from partita.core.access import Project, Token
 from partita.core.allocator.index import Index
 from partita.core.bitstreams import Bitstreams
@@ -71,6 +71,7 @@ class Fleet:
         self.attributes = self._register("attributes", Attribute, deployable=lambda one: one.deployable_id)
         # By kind and UUID: each row of Cyborg's as the last import found it.
         self.imports = self._register("imports", Imported)
+        self.images = self._register("images", Image)
         self.changes = Changes()
         self._ordinals = count()
         # By serial number: the devices that report it, and the node of each of its unreleased grants.

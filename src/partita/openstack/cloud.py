@@ -4,10 +4,12 @@ The libraries are the extra `openstack`, and are imported only once there is suc
 """
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 _THREADS = 8
 _TIMEOUT_SECONDS = 20
@@ -30,22 +32,21 @@ class Endpoint:
 
     async def request(self, method: str, path: str, *expected: int, version: str | None = None, **more: Any) -> Any:
         """A `requests.Response` with one of the expected statuses. `more` is for keystoneauth, such as `json`."""
-        call = partial(self._request, method, path, expected, version, more)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
-
-    def _request(
-        self, method: str, path: str, expected: tuple[int, ...], version: str | None, more: dict[str, Any]
-    ) -> Any:
-        from keystoneauth1.exceptions import ClientException
-
-        try:
-            reply = self._adapter.request(path, method, microversion=version, raise_exc=False, log=False, **more)
-        except ClientException as error:
-            raise CloudError(f"cannot reach {self.name}: {error}") from None
+        more |= {"microversion": version, "raise_exc": False, "log": False}
+        reply = await self.call(lambda adapter: adapter.request(path, method, **more))
         if reply.status_code not in expected:
             said = " ".join(reply.text[:500].split())
             raise CloudError(f"{self.name} answered {method} {path} with {reply.status_code}: {said}")
         return reply
+
+    async def call(self, work: Callable[[Any], T]) -> T:
+        """`work` is given keystoneauth's adapter, in a thread."""
+        from keystoneauth1.exceptions import ClientException
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work, self._adapter)
+        except ClientException as error:
+            raise CloudError(f"cannot reach {self.name}: {error}") from None
 
 
 class Cloud(NamedTuple):

@@ -26,6 +26,7 @@ class OpenStackSettings(Struct, frozen=True, forbid_unknown_fields=True):
     repair_seconds: Seconds = 60
     sweep_seconds: Seconds = 300
     glance_seconds: Seconds = 60
+    glance_owners: Annotated[tuple[Word, ...], Meta(max_length=32)] = ()
 
 
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -110,6 +110,7 @@ _OF_CONSUMERS = [
         "requests",
         "attributes",
         "imports",
+        "images",
     )
 ]
 # Those that are held in memory.

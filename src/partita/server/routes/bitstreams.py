@@ -89,7 +89,7 @@ async def add_bitstream(call: Call[Query, Bitstream]) -> Reply:
 async def upload_bitstream(call: Call[UploadQuery, bytes]) -> Reply:
     """Upload a .gbs or an .xclbin. Its region type and functions are read from it."""
     convert(call.name, Name, ("name",))
-    bitstream = await asyncio.to_thread(_uploaded, call.name, call.body, call.query, call.service.trusted)
+    bitstream = await asyncio.to_thread(uploaded, call.name, call.body, call.query, call.service.trusted)
     assert bitstream.file is not None
     command = partial(catalogue.upload_bitstream, bitstream=bitstream, replace=call.query.replace)
     is_new = await call.service.files.change(
@@ -98,7 +98,7 @@ async def upload_bitstream(call: Call[UploadQuery, bytes]) -> Reply:
     return 201 if is_new else 200, views.bitstream(bitstream)
 
 
-def _uploaded(name: str, content: bytes, query: UploadQuery, trusted: TrustedKeys) -> Bitstream:
+def uploaded(name: str, content: bytes, query: UploadQuery, trusted: TrustedKeys) -> Bitstream:
     units = {key: int(n) if n.isdecimal() and len(n) < 10 else n for key, n in pairs(query.function, "function")}
     functions = convert(units, Functions, ("function",)) if units else {}
     entry = entry_for(name, content, query.region, functions, query.tag, dict(pairs(query.property, "property")))

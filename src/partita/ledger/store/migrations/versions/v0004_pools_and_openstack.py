@@ -16,6 +16,7 @@ _TABLES = (
     "requests",
     "attributes",
     "imports",
+    "images",
 )
 
 
