@@ -22,7 +22,7 @@ class Partita:
     def __init__(self, url: str, token: str, cafile: str | None, timeout: float, retry_seconds: float = 10) -> None:
         self._url = urlsplit(url)
         if self._url.scheme not in ("http", "https") or not self._url.hostname or self._url.port == 0:
-            raise ValueError("`url` is not an address such as https://partita.example.org:7420")
+            raise ValueError("`url` is not an address such as https://partita.example.org:7878")
         if not (token and token.isascii() and token.isprintable()):
             raise ValueError("`token` is not a token of Partita's")
         self._trust = ssl.create_default_context(cafile=cafile) if self._url.scheme == "https" else None

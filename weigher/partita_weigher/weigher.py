@@ -11,7 +11,7 @@ from partita_weigher.asking import Partita
 
 CONF.register_opts(
     [
-        cfg.StrOpt("url", default="", help="Partita's address, such as https://partita.example.org:7420."),
+        cfg.StrOpt("url", default="", help="Partita's address, such as https://partita.example.org:7878."),
         cfg.StrOpt("token", default="", secret=True, help="A token of Partita's with the role reader."),
         cfg.StrOpt("cafile", help="The authority that signed Partita's certificate. By default the system's."),
         cfg.FloatOpt("timeout", default=0.5, min=0.01, help="The longest that a scheduling waits, in seconds."),

@@ -39,7 +39,9 @@ def handle_of(fleet: Fleet, request: AcceleratorRequest, grant: Grant) -> Handle
     node = fleet.nodes.get(grant.node)
     device = node.devices.get(grant.device_id) if node else None
     addresses = part.matching("addresses", ADDRESS) or [_one(part, "address", ADDRESS)]
-    _check_enough(request, grant, device, len(addresses))
+    # An imported server goes on with what Cyborg gave it.
+    if request.handle_uuid is None:
+        _check_enough(request, grant, device, len(addresses))
     if request.twin and len(addresses) == 1:
         return Handle(_NOTHING, its_uuid, {})
     info = _address(addresses[1 if request.twin else 0])

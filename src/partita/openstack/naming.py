@@ -1,5 +1,6 @@
 """The resource classes, traits and provider names under which Nova sees a device."""
 
+import logging
 import re
 import uuid
 from collections.abc import Iterator
@@ -16,34 +17,54 @@ from partita.core.offers import Provider, Shape
 from partita.core.planning.offering import Naming
 from partita.core.planning.room import pool_of
 from partita.openstack.cards import Card, Facts, facts_of
-from partita.openstack.shapes import OURS, Catalogue, LeftOut
+from partita.openstack.shapes import OURS, LeftOut, Repertoire
 from partita.openstack.spelling import fingerprint, standard
 
-__all__ = ["NAMING", "OURS", "LeftOut", "left_out", "provider_for", "shapes_of", "standard"]
+__all__ = ["NAMING", "OURS", "LeftOut", "left_out", "provider_for", "repertoire_of", "shapes_of", "standard"]
 
 _LONGEST_LABEL = 200
+
+log = logging.getLogger(__name__)
 
 
 # A setup is replaced whenever the bitstreams for its regions change.
 @lru_cache(maxsize=1024)
-def _catalogue(setup: Setup, facts: Facts) -> Catalogue:
-    return Catalogue(Card(setup.model, facts), setup)
+def _repertoire(setup: Setup, facts: Facts) -> Repertoire:
+    return Repertoire(Card(setup.model, facts), setup)
+
+
+def repertoire_of(device: Device) -> Repertoire:
+    """Like cards share one."""
+    return _repertoire(device.shelves[0].setup, facts_of(device))
 
 
 @lru_cache(maxsize=4096)
-def _only_of(catalogue: Catalogue, device_id: str) -> list[Shape]:
-    return [replace(shape, device=device_id) for shape in catalogue.shapes]
+def _only_of(repertoire: Repertoire, device_id: str) -> list[Shape]:
+    return [replace(shape, device=device_id) for shape in repertoire.shapes]
 
 
 def shapes_of(fleet: Fleet, device: Device) -> list[Shape]:
     """The usual one first."""
-    catalogue, pool = _catalogue(device.shelves[0].setup, facts_of(device)), pool_of(fleet, device)
-    return list(_only_of(catalogue, device.report.id) if pool and pool.providers == "device" else catalogue.shapes)
+    repertoire, pool = repertoire_of(device), pool_of(fleet, device)
+    if pool:
+        _log_left_out(repertoire)
+    return list(_only_of(repertoire, device.report.id) if pool and pool.providers == "device" else repertoire.shapes)
 
 
 def left_out(fleet: Fleet, device: Device) -> list[LeftOut]:
     """What a native claim could have of the device, and Nova cannot."""
-    return list(_catalogue(device.shelves[0].setup, facts_of(device)).left_out)
+    return list(repertoire_of(device).left_out)
+
+
+@lru_cache(maxsize=1024)
+def _log_left_out(repertoire: Repertoire) -> None:
+    for why, profiles in repertoire.left_out_by_cause().items():
+        _log_once(f"OpenStack's offers for {repertoire.card.model.name} leave out {', '.join(profiles)}: {why}")
+
+
+@lru_cache(maxsize=4096)
+def _log_once(line: str) -> None:
+    log.warning("%s", line)
 
 
 def provider_for(fleet: Fleet, node: Node, shape: Shape) -> Provider:

@@ -34,11 +34,11 @@ class LeftOut(NamedTuple):
     why: str
 
 
-class Catalogue:
+class Repertoire:
     """All that one sort of card is offered as, and all that it is not."""
 
     def __init__(self, card: Card, setup: Setup) -> None:
-        self._card, self._setup = card, setup
+        self.card, self._setup = card, setup
         self.left_out = [LeftOut(name, why) for name in setup.allowed if (why := why_never(card, name))]
         never = {one.profile for one in self.left_out}
         # So a profile that names only a class gets a VF or a region. A GPU's parts have a class of their own.
@@ -54,21 +54,29 @@ class Catalogue:
         for name in () if setup.fixed else usable:
             if why := why_not_bare(card, name):
                 has_functions = name in self._regions
-                self.left_out.append(LeftOut(name, f"only its functions are offered: {why}" if has_functions else why))
+                self.left_out.append(
+                    LeftOut(name, f"{why}, so only its functions are offered" if has_functions else why)
+                )
             else:
                 self.shapes += self._bare(name)
         for function, by_profile in sorted(setup.images.items()):
             for name in self._regions:
                 self.shapes += self._programmed(name, function) if name in by_profile else ()
 
+    def left_out_by_cause(self) -> dict[str, list[str]]:
+        profiles: dict[str, list[str]] = {}
+        for one in self.left_out:
+            profiles.setdefault(one.why, []).append(one.profile)
+        return profiles
+
     def _shape(
         self, its_class: str, traits: Iterable[str], profile: str, function: str | None = None, shares: bool = False
     ) -> Shape:
-        common = OURS, "OWNER_CYBORG", custom("PARTITA_MODEL", self._card.model.name), *self._profile_traits[profile]
+        common = OURS, "OWNER_CYBORG", custom("PARTITA_MODEL", self.card.model.name), *self._profile_traits[profile]
         return Shape(its_class, tuple(sorted({*common, *traits})), profile, function, shares)
 
     def _bare(self, profile: str) -> Iterator[Shape]:
-        card, is_whole = self._card, self._card.is_whole(profile)
+        card, is_whole = self.card, self.card.is_whole(profile)
         if profile in self._regions:
             classes = _FPGA, *self._fpga_classes("REGION"), *(self._fpga_classes("PF") if is_whole else ())
             traits = [*self._fpga_traits(profile), PROGRAMMABLE]
@@ -82,7 +90,7 @@ class Catalogue:
         return (self._shape(its_class, traits, profile) for its_class in dict.fromkeys(classes))
 
     def _plain_traits(self, its_class: str, profile: str) -> Iterator[str]:
-        card, is_whole = self._card, self._card.is_whole(profile)
+        card, is_whole = self.card, self.card.is_whole(profile)
         if card.kind == "gpu":
             if card.vendor and card.product_id:
                 yield custom(card.vendor, card.product_id, None if is_whole else profile)
@@ -104,19 +112,19 @@ class Catalogue:
             why = f"{function} has no trait for its id, since the bitstreams that give it do not agree on one"
             self.left_out.append(LeftOut(profile, why))
         elif its_id := ids.pop():
-            traits.append(custom("FPGA_FUNCTION_ID", self._card.vendor, its_id))
+            traits.append(custom("FPGA_FUNCTION_ID", self.card.vendor, its_id))
         for its_class in dict.fromkeys((_FPGA, *self._fpga_classes("REGION"))):
             yield self._shape(its_class, traits if self._setup.fixed else [*traits, PROGRAMMABLE], profile, function)
         for its_class in self._fpga_classes("VF"):
             yield self._shape(its_class, traits, profile, function, shares=True)
 
     def _fpga_classes(self, of_type: str) -> list[str]:
-        vendor, product = self._card.vendor, self._card.product
+        vendor, product = self.card.vendor, self.card.product
         particular = [custom(_FPGA, vendor, of_type), custom(_FPGA, vendor, product, of_type)] if vendor else []
         return [custom(_FPGA, of_type), *particular]
 
     def _fpga_traits(self, profile: str) -> Iterator[str]:
-        card = self._card
+        card = self.card
         if card.vendor:
             yield custom(_FPGA, card.vendor)
             yield custom(_FPGA, card.vendor, card.product)

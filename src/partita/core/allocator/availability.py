@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from partita.core.allocator.state import FUNCTION, PROFILE
+from partita.core.allocator.stock import Stock
 from partita.core.devices import Device
 
 
@@ -26,9 +27,12 @@ def available(rooms: Mapping[str, int]) -> Available:
     return Available(profiles, functions)
 
 
-def function_rooms(device: Device) -> Iterator[FunctionRoom]:
-    """Each function that the device's regions could hold, by name, whether or not it has room."""
-    stock = device.stock
+def function_rooms(device: Device, stock: Stock | None = None) -> Iterator[FunctionRoom]:
+    """Each function that the device's regions could hold, by name, whether or not it has room.
+
+    A device of an outside pool has no stock of its own, so the caller gives it.
+    """
+    stock = device.stock or stock
     rooms = stock.rooms() if stock else {}
     for function in sorted(device.shelves[0].setup.images):
         yield FunctionRoom(function, rooms.get(FUNCTION + function, 0), stock.loaded(function) if stock else 0)

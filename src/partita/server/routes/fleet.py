@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Annotated
-
-from msgspec import Meta
 
 from partita.api import replies
-from partita.core.allocator.availability import function_rooms
 from partita.core.devices import Device, Node
 from partita.core.fleet import Fleet
 from partita.core.names import Word
 from partita.server import views
 from partita.server.paging import Paged
 from partita.server.routing import USERS, Call, Query, Reply, route
-
-_Listed = Annotated[str, Meta(description="Separated by commas. By default, all.")]
 
 
 class NodeQuery(Query, frozen=True):
@@ -27,16 +21,11 @@ class DevicesQuery(Paged, frozen=True):
     kind: Word | None = None
 
 
-class AcceleratorsQuery(Paged, frozen=True):
-    hosts: _Listed = ""
-    function: _Listed = ""
-
-
-def _nodes_from(fleet: Fleet, first: str) -> Iterator[Node]:
+def nodes_from(fleet: Fleet, first: str) -> Iterator[Node]:
     return map(fleet.nodes.__getitem__, fleet.nodes.irange(first))
 
 
-def _devices(nodes: Iterable[Node]) -> Iterator[tuple[tuple[str, int, str], Device]]:
+def devices_of(nodes: Iterable[Node]) -> Iterator[tuple[tuple[str, int, str], Device]]:
     for node in nodes:
         # Shorter names first, so that gpu-2 comes before gpu-10.
         keyed = {(node.name, len(device.report.name), device.report.name): device for device in node.devices.values()}
@@ -48,7 +37,7 @@ async def list_nodes(call: Call[Paged, None]) -> Reply:
     """Nodes, by name."""
     after = call.query.cursor(str) or ""
     fleet = await call.read()
-    keyed = ((node.name, node) for node in _nodes_from(fleet, after) if node.name != after)
+    keyed = ((node.name, node) for node in nodes_from(fleet, after) if node.name != after)
     return 200, call.query.page(keyed, partial(views.node, fleet))
 
 
@@ -65,10 +54,10 @@ async def list_devices(call: Call[DevicesQuery, None]) -> Reply:
     query = call.query
     after = query.cursor(tuple[str, int, str]) or ("", 0, "")
     fleet = await call.read()
-    nodes = _nodes_from(fleet, after[0]) if query.node is None else [fleet.node(query.node)]
+    nodes = nodes_from(fleet, after[0]) if query.node is None else [fleet.node(query.node)]
     keyed = (
         (key, device if query.kind in (None, device.model.kind) else None)
-        for key, device in _devices(nodes)
+        for key, device in devices_of(nodes)
         if key > after
     )
     return 200, query.page(keyed, partial(views.device, fleet, project=call.token.project))
@@ -80,27 +69,3 @@ async def get_availability(call: Call[NodeQuery, None]) -> Reply:
     fleet = await call.read()
     rooms = fleet.index.rooms
     return 200, views.availability(rooms.total() if call.query.node is None else rooms.of(fleet.node(call.query.node)))
-
-
-@route("GET", "/v1/accelerators", {200: replies.Page[replies.Accelerator]}, roles=USERS, query=AcceleratorsQuery)
-async def list_accelerators(call: Call[AcceleratorsQuery, None]) -> Reply:
-    """For outside weighers: each device's free units of a function, and how many need no programming.
-
-    Hosts that Partita does not know are left out.
-    """
-    query = call.query
-    after = query.cursor(tuple[str, int, str, str]) or ("", 0, "", "")
-    hosts, functions = ({name.strip() for name in names.split(",")} - {""} for names in (query.hosts, query.function))
-    fleet = await call.read()
-    nodes = (
-        (fleet.nodes[host] for host in sorted(hosts) if host in fleet.nodes) if hosts else _nodes_from(fleet, after[0])
-    )
-
-    def keyed() -> Iterator[tuple[tuple[str, int, str, str], replies.Accelerator | None]]:
-        for key, device in _devices(nodes):
-            yield (*key, ""), None
-            for room in function_rooms(device) if device.shelves[0].setup.images else ():
-                if not functions or room.function in functions:
-                    yield (*key, room.function), replies.Accelerator(device.node.name, device.report.name, *room)
-
-    return 200, query.page((pair for pair in keyed() if pair[0] > after), lambda accelerator: accelerator)
