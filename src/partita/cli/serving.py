@@ -132,7 +132,7 @@ async def serving(
                     log.warning("no trusted key has signed the bitstream %s, so programming it will fail", name)
             consumers = [OpenStack(service, cloud)]
             await stack.enter_async_context(hosted(service, listener, tls.context if tls else None, consumers))
-        except (StoreError, OSError) as error:
+        except (StoreError, OSError, BadConfig) as error:
             raise Failure(str(error)) from None
 
         own = Connection(local_url(listener, "https" if tls else "http"), token, certificate=tls.pem if tls else None)

@@ -20,6 +20,7 @@ from partita.core.lifecycle import open_claim
 from partita.core.model import Bitstream, Slot, Use
 from partita.core.names import Name, NodeName, Text, Word
 from partita.core.occupancy import first_conflict
+from partita.core.planning.room import open_stock
 from partita.core.requests import ClaimSpec, Labels, Request
 
 
@@ -143,7 +144,7 @@ def _choice(fleet: Fleet, device: Device, foreign: Foreign, use: Use | None) -> 
 def preload(fleet: Fleet, context: Context, project: str, name: str, asked: Preload) -> Claim:
     """A claim on one unit, which releases itself once it is ready and so leaves the region loaded."""
     bitstream, device = fleet.bitstream(name), _device(fleet, asked.node, asked.device)
-    choice = _region_for(device, bitstream, asked)
+    choice = _region_for(fleet, device, bitstream, asked)
     claim_id = context.new_id()
     grants = grants_for([Placed(0, device, choice)], claim_id, None, context.new_id)
     spec = ClaimSpec((Request(choice.partition.profile, choice.function),), nodes=(asked.node,))
@@ -152,8 +153,8 @@ def preload(fleet: Fleet, context: Context, project: str, name: str, asked: Prel
     return claim
 
 
-def _region_for(device: Device, bitstream: Bitstream, asked: Preload) -> Choice:
-    where, model, stock = f"{asked.node}/{device.report.name}", device.model, device.stock
+def _region_for(fleet: Fleet, device: Device, bitstream: Bitstream, asked: Preload) -> Choice:
+    where, model = f"{asked.node}/{device.report.name}", device.model
     if bitstream.is_offline:
         raise Invalid(f"the bitstream {bitstream.name} has no file to program")
     places = [

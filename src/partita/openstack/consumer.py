@@ -2,14 +2,16 @@
 
 import asyncio
 
+from partita.openstack.api.app import Api
 from partita.openstack.cloud import Cloud
 from partita.openstack.events import Teller
+from partita.openstack.routes import accelerators
 from partita.openstack.side import PREFIX, Side
 from partita.server import wire
 from partita.server.routing import routes_in
 from partita.server.service import Service
 
-ROUTES = routes_in()
+ROUTES = routes_in(accelerators)
 
 
 class OpenStack:
@@ -18,9 +20,10 @@ class OpenStack:
     def __init__(self, service: Service, cloud: Cloud) -> None:
         self.side = service.sides[PREFIX] = Side(service, cloud)
         self.routes = ROUTES
+        self._api = Api(self.side)
 
     async def answer(self, scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None:
-        await wire.reply(scope, send, 404, None)
+        await self._api.answer(scope, receive, send)
 
     async def keep_up(self) -> None:
         async with asyncio.TaskGroup() as tasks:

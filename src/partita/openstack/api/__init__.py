@@ -1,0 +1,1 @@
+"""Cyborg's v2 API, over the ledger."""
