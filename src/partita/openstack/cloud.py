@@ -4,8 +4,9 @@ The libraries are the extra `openstack`, and are imported only once there is suc
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -60,29 +61,54 @@ class Cloud(NamedTuple):
     glance: Endpoint | None = None
 
 
+class ConfigFile:
+    """Any service's, read as that service would. Everything raises BadConfig."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading() as cfg:
+            self.conf = cfg.ConfigOpts()
+            self.conf(
+                args=[], project="partita", default_config_files=[str(path)], default_config_dirs=[], use_env=False
+            )
+
+    def get(self, section: str, name: str) -> str | None:
+        with self._reading() as cfg:
+            self.conf.register_opt(cfg.StrOpt(name), section)
+            value: str | None = self.conf[section][name]
+            return value
+
+    def login(self, section: str, name: str, service_type: str = "identity") -> Endpoint | None:
+        """None if the section has no credentials."""
+        with self._reading():
+            return _endpoint(self.conf, section, name, service_type)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Any]:
+        try:
+            from keystoneauth1 import exceptions
+            from oslo_config import cfg
+        except ImportError:
+            raise BadConfig("OpenStack's libraries are not installed: pip install 'partita[openstack]'") from None
+        try:
+            yield cfg
+        except cfg.ConfigFileParseError:
+            # Its message quotes the line, which may be a password's.
+            raise BadConfig(f"{self.path} is not an INI file of sections and `name = value` lines") from None
+        except (cfg.Error, exceptions.ClientException, OSError, UnicodeError) as error:
+            raise BadConfig(f"{self.path}: {error}") from None
+
+
 def load_cloud(path: Path | None) -> Cloud:
     if path is None:
         return Cloud()
-    try:
-        from keystoneauth1 import exceptions
-        from oslo_config import cfg
-    except ImportError:
-        raise BadConfig("OpenStack's libraries are not installed: pip install 'partita[openstack]'") from None
-    conf = cfg.ConfigOpts()
-    try:
-        conf(args=[], project="partita", default_config_files=[str(path)], default_config_dirs=[], use_env=False)
-        sections = conf.list_all_sections()
-        services = {"placement": "placement", "nova": "compute", "glance": "image"}
-        endpoints = [_endpoint(conf, section, kind) for section, kind in services.items()]
-    except cfg.ConfigFileParseError:
-        # Its message quotes the line, which may be a password's.
-        raise BadConfig(f"{path} is not an INI file of sections and `name = value` lines") from None
-    except (cfg.Error, exceptions.ClientException, OSError, UnicodeError) as error:
-        raise BadConfig(f"{path}: {error}") from None
-    return Cloud(conf, "keystone_authtoken" in sections, *endpoints)
+    file = ConfigFile(path)
+    has_keystone = "keystone_authtoken" in file.conf.list_all_sections()
+    services = {"placement": "placement", "nova": "compute", "glance": "image"}
+    return Cloud(file.conf, has_keystone, *(file.login(name, name.title(), kind) for name, kind in services.items()))
 
 
-def _endpoint(conf: Any, section: str, service_type: str) -> Endpoint | None:
+def _endpoint(conf: Any, section: str, name: str, service_type: str) -> Endpoint | None:
     from keystoneauth1 import loading
 
     loading.register_auth_conf_options(conf, section)
@@ -94,4 +120,4 @@ def _endpoint(conf: Any, section: str, service_type: str) -> Endpoint | None:
     if (auth := loading.load_auth_from_conf_options(conf, section)) is None:
         return None
     session = loading.load_session_from_conf_options(conf, section, auth=auth)
-    return Endpoint(section.title(), loading.load_adapter_from_conf_options(conf, section, session=session, auth=auth))
+    return Endpoint(name, loading.load_adapter_from_conf_options(conf, section, session=session, auth=auth))

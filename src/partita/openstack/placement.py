@@ -8,7 +8,7 @@ from partita.openstack.hosts import is_same_host
 from partita.openstack.naming import OURS
 
 # Nested providers, error codes, and a body in the reply to a new provider.
-_VERSION = "1.26"
+VERSION = "1.26"
 _CONFLICTS = ("placement.concurrent_update", "placement.inventory.inuse")
 
 
@@ -31,7 +31,7 @@ class Placement:
         self._names: set[str] = set()
 
     async def _ask(self, method: str, path: str, *expected: int, **more: Any) -> Any:
-        return await self._endpoint.request(method, path, *expected, version=_VERSION, **more)
+        return await self._endpoint.request(method, path, *expected, version=VERSION, **more)
 
     async def _providers(self, **params: str) -> list[dict[str, Any]]:
         # 400: it has never heard of the trait.

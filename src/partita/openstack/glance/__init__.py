@@ -1,0 +1,1 @@
+"""Keeps the catalogue of bitstreams and Glance in step."""
