@@ -1,6 +1,7 @@
 """Device profiles."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -47,6 +48,7 @@ async def get_all(call: Call[Names, None]) -> Reply:
     names = None if call.query.name is None else listed(call.query.name, "name")
     fleet = await call.read()
     if names and len(names) == 1 and names[0] in fleet.device_profiles and call.caller.is_through_service:
+        await call.side.await_images(fleet.device_profiles[names[0]].groups)
         await call.side.look_ups.prepare(names[0], call.token.holder)
         fleet = await call.read()
     profiles = fleet.device_profiles
@@ -62,13 +64,15 @@ async def get_one(call: Call[Query, None]) -> Reply:
 
 @operation("POST", "device_profiles", rule=ADMINS, body=Annotated[list[NewProfile], Meta(min_length=1, max_length=1)])
 async def create(call: Call[Query, list[NewProfile]]) -> Reply:
-    [new] = call.body
+    return 201, _shown(call, await call.write(adding(call.body[0])))
+
+
+def adding(new: NewProfile) -> Callable[[Fleet, Context], DeviceProfile]:
+    """The command. What is wrong with the profile itself is raised at once."""
     if not _NAME.fullmatch(new.name):
         raise Invalid(f"{quoted(new.name)} may have only letters, digits, '-' and '_'", ("name",))
     uuid = uuid_in(new.uuid, "uuid") if new.uuid else None
-    groups = tuple(_group(group, ("groups", n)) for n, group in enumerate(new.groups))
-    if (units := sum(sum(asked_by(group).resources.values()) for group in groups)) > MOST_UNITS:
-        raise Invalid(f"they ask for {units:,} units in all, and the most allowed is {MOST_UNITS}", ("groups",))
+    groups = checked_groups(new.groups)
 
     def command(fleet: Fleet, context: Context) -> DeviceProfile:
         if new.name in fleet.device_profiles:
@@ -80,7 +84,7 @@ async def create(call: Call[Query, list[NewProfile]]) -> Reply:
         fleet.record(context, "device-profile-added", profile.name)
         return profile
 
-    return 201, _shown(call, await call.write(command))
+    return command
 
 
 @operation("DELETE", "device_profiles", "device_profiles/{}", rule=ADMINS, query=Doomed)
@@ -111,6 +115,13 @@ def named(fleet: Fleet, name: str) -> DeviceProfile:
     if name not in fleet.device_profiles:
         raise NotFound(f"There is no device profile {quoted(name)}.")
     return fleet.device_profiles[name]
+
+
+def checked_groups(given: list[dict[str, str | int]]) -> tuple[Group, ...]:
+    groups = tuple(_group(group, ("groups", n)) for n, group in enumerate(given))
+    if (units := sum(sum(asked_by(group).resources.values()) for group in groups)) > MOST_UNITS:
+        raise Invalid(f"they ask for {units:,} units in all, and the most allowed is {MOST_UNITS}", ("groups",))
+    return groups
 
 
 def _group(given: dict[str, str | int], path: Path) -> Group:
