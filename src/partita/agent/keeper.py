@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from partita.agent.cdi import CdiFolder
 from partita.agent.drivers.interface import BadImage, Driver, DriverError, Found, Job, Missing, reportable
 from partita.agent.journal import Entry, Journal, JournalError
-from partita.agent.ownership import is_another_card, obstacle, occupants, overlap, recognised
+from partita.agent.ownership import is_another_card, obstacle, occupants, overlap, recognised, taken_over
 from partita.agent.settings import AgentSettings, under_rules, why_unmanaged
 from partita.api.agents import Order, WantedGrant
 from partita.core.claims import Attach
@@ -52,6 +52,8 @@ class Keeper:
         self._dropped: set[str] = set()
         # Grants that only the journal has, and that the log has told of.
         self._forgotten: set[str] = set()
+        # Of inherited grants that were never ready: the handle, or why the driver could not say.
+        self._located: dict[str, str | Exception] = {}
         # Why the last look failed. A device that cannot be read is not a device that is gone.
         self._unreadable: str | None = None
         # What has taken too long, and is still awaited.
@@ -149,7 +151,7 @@ class Keeper:
             if not (grant and grant.releasing):
                 await self._verify(self.driver, entry)
         # What was ready before goes first, so that it gets its old handle.
-        for grant_id in sorted(self.wanted, key=lambda name: self.wanted[name].handle is None):
+        for grant_id in sorted(self.wanted, key=lambda name: self._handle_of(self.wanted[name]) is None):
             await self._build(self.driver, grant_id)
 
     async def _look(self) -> None:
@@ -162,16 +164,34 @@ class Keeper:
                     self.found, report=replace(self.found.report, health="failed", fault=fault)
                 )
                 return
+            await self._locate(self.driver)
         self._recognise()
+
+    async def _locate(self, driver: Driver) -> None:
+        located: dict[str, str | Exception] = {}
+        for name, grant in list(self.wanted.items()) if self.found else ():
+            if (given := grant.order.inherited) and grant.boot is None:
+                try:
+                    located[name] = await driver.locate(grant.order, given)
+                except Exception as error:
+                    located[name] = error
+        self._located = located
+
+    def _handle_of(self, grant: WantedGrant) -> str | None:
+        """The one that its consumer knows."""
+        located = self._located.get(grant.order.grant)
+        return located if isinstance(located, str) else grant.handle
 
     def _recognise(self) -> None:
         for name, grant in self.wanted.items():
             if self.found is None or name in self._dropped or self._journal.get(name):
                 continue
-            order = grant.order
-            if order.replaces not in self.wanted and (
-                entry := recognised(self.found, self._journal.on(self.device), grant, self._journal.boot)
-            ):
+            order, entries = grant.order, self._journal.on(self.device)
+            if isinstance(located := self._located.get(name), str):
+                entry = taken_over(self.found, entries, order, located)
+            else:
+                entry = recognised(self.found, entries, grant, self._journal.boot)
+            if entry and order.replaces not in self.wanted:
                 log.info("adopted %s as %s", entry.handle, _named(order))
                 self._journal.put(entry)
                 if order.replaces:
@@ -185,20 +205,29 @@ class Keeper:
         if found is None or found.report.health != "ok":
             return
         order = grant.order
+        if order.inherited and grant.boot is None and grant_id not in self._located:
+            return  # it came during this pass, and the next one looks for it first
         if order.adopted and grant.attach is None and grant.boot == self._journal.boot:
             self._give_up(order, "trouble", f"{grant.handle} is no longer the partition that was to be adopted")
             return
         if why := obstacle(order, self._ruled(found), found, occupants(found, self._journal.on(self.device))):
             self._give_up(order, "trouble", why)
             return
+        held = {entry.handle for entry in self._journal.on(self.device)}
+        held |= {self._handle_of(other) for other in self.wanted.values() if other is not grant}
+        previous = self._handle_of(grant)
+        if isinstance(unlocated := self._located.get(grant_id), Exception):
+            self._give_up(order, "trouble", _cause(unlocated))
+            return
+        if order.inherited and previous in held:
+            self._give_up(order, "trouble", f"its VM has {previous}, and so has another claim")
+            return
         if grant.confirmed:
             self._say(GrantStatus(grant_id, "building"))
-        held = {entry.handle for entry in self._journal.on(self.device)}
-        held |= {other.handle for other in self.wanted.values() if other is not grant}
         record, fetch = partial(self._record, order), partial(self._shared.fetch, order)
         self._journal.put(Entry(order))
         try:
-            job = Job(order, record, fetch, grant.handle, frozenset(filter(None, held)))
+            job = Job(order, record, fetch, previous, frozenset(filter(None, held)))
             await self._patiently(driver.build(job), order, "building")
             if (entry := self._journal.get(grant_id)) is None or entry.handle is None:
                 raise DriverError("the driver named no handle")
@@ -298,10 +327,10 @@ class Keeper:
         self._say(GrantStatus(grant_id, "released"))
 
     async def _scrub(self, driver: Driver, grant: WantedGrant) -> str | None:
-        """Returns why not, if it cannot. Only a grant that was once ready can have had a tenant."""
+        """Returns why not, if it cannot. Only a grant that was once ready, or inherited, can have had a tenant."""
         found, order = self.found, grant.order
         is_named = found is not None and any(present.owner == order.grant for present in found.partitions)
-        if found is None or not (is_named or (grant.handle and self._ruled(found).managed)):
+        if found is None or not (is_named or order.inherited or (grant.handle and self._ruled(found).managed)):
             return None
         later = occupants(replace(found, partitions=()), self._journal.on(self.device))
         if is_another_card(order, found) or (not is_named and overlap(order, found, later)):

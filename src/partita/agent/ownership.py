@@ -34,7 +34,8 @@ def recognised(found: Found, entries: Sequence[Entry], grant: WantedGrant, boot:
     """The entry for a grant that the journal lacks, if the hardware names it or the ledger has its handle from this
     boot. A restored ledger can want a grant that was released long ago, whose handle or place is now another's."""
     order = grant.order
-    named = next((present.handle for present in found.partitions if present.owner == order.grant), None)
+    owners = {order.grant, order.replaces} - {None}
+    named = next((present.handle for present in found.partitions if present.owner in owners), None)
     handle = named or (grant.handle if grant.boot == boot else None)
     if handle is None or is_another_card(order, found):
         return None
@@ -42,6 +43,14 @@ def recognised(found: Found, entries: Sequence[Entry], grant: WantedGrant, boot:
     if there := next((present for present in others if present.handle == handle), None):
         return Entry(order, handle) if there.is_at(order) and order.owns(there.owner) else None
     return None if overlap(order, found, others) else Entry(order, handle)
+
+
+def taken_over(found: Found, entries: Sequence[Entry], order: Order, handle: str) -> Entry | None:
+    """The entry for an inherited grant whose partition is set up for a VM, and is no other grant's."""
+    there = next((present for present in occupants(found, entries) if present.handle == handle), None)
+    if there is None or there.use == "host" or is_another_card(order, found):
+        return None
+    return Entry(order, handle) if there.is_at(order) and order.owns(there.owner) else None
 
 
 def obstacle(order: Order, report: DeviceReport, found: Found, others: Iterable[Present]) -> str | None:

@@ -1,5 +1,6 @@
 """One simulated card. It checks each step as a board would, with no help from the allocator's own rule."""
 
+import re
 import uuid
 from collections import Counter
 from itertools import count
@@ -13,6 +14,7 @@ from partita.core.inventory import DeviceReport, Loaded
 from partita.core.model import Model
 
 _Place = tuple[str, int | None, int]  # profile, start, instance
+_ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])")
 
 
 class Made(Struct):
@@ -52,7 +54,25 @@ class Card:
         return str(self.report.attributes.get("pci_address") or self._function_address(0))
 
     def _function_address(self, number: int) -> str:
-        return f"{self.index + 1:04x}:{number >> 8:02x}:{number >> 3 & 31:02x}.{number & 7}"
+        """From 1. With the attribute `vf_offset` they follow the card's own address, as SR-IOV has it."""
+        domain, offset = self.index + 1, self.report.attributes.get("vf_offset")
+        if isinstance(offset, int) and (own := _ADDRESS.fullmatch(str(self.report.attributes.get("pci_address")))):
+            domain, bus, device, function = (int(part, 16) for part in own.groups())
+            number += (bus << 8 | device << 3 | function) + offset - 1
+        return f"{domain:04x}:{number >> 8:02x}:{number >> 3 & 31:02x}.{number & 7}"
+
+    def locate(self, order: Order, given: Attach) -> str:
+        return str(given.get("uuid") or self._function_address(self._given_number(order) or 1))
+
+    def _given_number(self, order: Order) -> int | None:
+        """Of the VF that an order has inherited."""
+        address = (order.inherited or {}).get("address", self.address)
+        if address == self.address:
+            return None
+        for number in range(1, sum(self.model.limits.values()) + 1):
+            if self._function_address(number) == address:
+                return number
+        raise DriverError(f"no such device: this card has no function {address}")
 
     def begin(self, order: Order) -> Made:
         """The first step of a build, as a GPU instance is before its compute instance."""
@@ -64,6 +84,10 @@ class Card:
             raise DriverError(f"invalid argument: {partition.profile} is no region")
         if state.layout != profile.layout and state.made:
             raise DriverError(f"in use: the card cannot leave the layout {state.layout} while it has partitions")
+
+        numbers = {made.number for made in state.made.values()}
+        if (given := self._given_number(order)) in numbers:
+            raise DriverError(f"in use: {self._function_address(given)} is taken")
 
         place = (partition.profile, partition.start, order.instance)
         image = _image_of(order)
@@ -84,8 +108,7 @@ class Card:
             state.loaded = self._surviving(held, place) + ([image] if image else [])
         state.layout = profile.layout
 
-        numbers = {made.number for made in state.made.values()}
-        number = next(n for n in count(1) if n not in numbers)
+        number = given or next(n for n in count(1) if n not in numbers)
         handle, attach = self._details(order, number)
         made = state.made[handle] = Made(Present(handle, *place, order.function, order.unit), attach, number)
         return made
@@ -126,13 +149,21 @@ class Card:
         """Details of the sort that real hardware of this shape gives."""
         model, name = self.model, order.partition.profile
         is_whole = model.sizes[name][0] == 1 and not model.profiles[name].starts and order.function is None
+        attributes, has_type = model.attributes | self.report.attributes, "type_id" in model.profiles[name].attributes
         attach: Attach
         if model.profiles[name].layout == "mig":
             attach = {"type": "mig", "uuid": f"MIG-{uuid.uuid4()}"}
-        elif is_whole:
+        elif is_whole and not has_type:
             attach = {"type": "pci", "address": self.address}
-        elif model.kind == "gpu":
-            attach = {"type": "mdev", "uuid": str(uuid.uuid4()), "parent": self.address}
+            if isinstance(functions := attributes.get("pci_functions"), int) and functions > 1:
+                attach["addresses"] = [f"{self.address[:-1]}{n}" for n in range(min(functions, 8))]
+        elif attributes.get("vgpu_interface") == "vendor-vfio":
+            attach = {"type": "pci", "address": self._function_address(number), "parent": self.address}
+            attach["vendor_vfio"] = True
+        elif model.kind == "gpu" or has_type:
+            parent = self.report.name if attributes.get("vgpu_interface") == "platform-mdev" else self.address
+            its_uuid = (order.inherited or {}).get("uuid") or str(uuid.uuid4())
+            attach = {"type": "mdev", "uuid": its_uuid, "parent": parent}
         else:
             attach = {"type": "pci", "address": self._function_address(number), "parent": self.address}
         return str(attach.get("uuid") or self._function_address(number)), attach | {"simulated": True}

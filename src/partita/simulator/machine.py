@@ -87,6 +87,9 @@ class Machine:
         self._maybe_fail(device, "inspect")
         return _found(self.cards[device]) if device in self.cards else None
 
+    async def locate(self, order: Order, given: Attach) -> str:
+        return self._card(order.device).locate(order, given)
+
     async def build(self, job: Job) -> None:
         order = job.order
         self._maybe_fail(order.device, "build")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from partita.agent.drivers.interface import Present
+from partita.agent.drivers.interface import DriverError, Present
 from partita.agent.drivers.kernel import Kernel
 from partita.agent.drivers.memory import Notes
 from partita.agent.drivers.pci import Function
@@ -131,6 +131,10 @@ class Family:
 
     def survey(self, card: Card, sheet: Sheet) -> None:
         """Add what this family knows of the card, if it is one of its own. It is called for every card."""
+
+    def locate(self, card: Card, order: Order, given: Attach) -> str:
+        """As `interface.Driver.locate`."""
+        raise DriverError(f"its driver cannot take a {order.partition.profile} over from another system")
 
     def make_way(self, card: Card, order: Order) -> None:
         """Before another family builds: undo an idle set-up of this one's that would be in the way, or raise."""

@@ -164,6 +164,10 @@ class Hardware:
         seat.described = await self._describe(seat.card, seat.label)
         return seat.described.found
 
+    async def locate(self, order: Order, given: Attach) -> str:
+        card, family = self._builder(order)
+        return await self._lanes[card.place].run(partial(family.locate, card, order, given), self._seconds)
+
     async def build(self, job: Job) -> None:
         card, family = self._builder(job.order)
         loop = asyncio.get_running_loop()

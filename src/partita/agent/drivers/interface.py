@@ -98,6 +98,9 @@ class Driver(Protocol):
     async def inspect(self, device: str) -> Found | None:
         """One card as it is now, or None if it is gone. Changes nothing."""
 
+    async def locate(self, order: Order, given: Attach) -> str:
+        """The handle of what another system gave to a VM, whether or not it is set up now. Changes nothing."""
+
     async def build(self, job: Job) -> None:
         """Make the partition or unit, with any change of layout and programming that it needs.
 

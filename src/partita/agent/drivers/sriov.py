@@ -100,6 +100,12 @@ class Sriov(Family):
         if existing and sheet.layout is None:
             sheet.layout = shapes[now].layout
 
+    def locate(self, card: Card, order: Order, given: Attach) -> str:
+        for handle, vf in Vfs(card).all().items():
+            if vf.address == given.get("address"):
+                return handle
+        raise DriverError(f"its VM has {given.get('address')}, and {card.pci} has no such VF; make its VFs as before")
+
     def make_way(self, card: Card, order: Order) -> None:
         layouts = self._layouts.get(card.place)
         if layouts and order.partition.layout not in layouts:

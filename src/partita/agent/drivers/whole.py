@@ -58,6 +58,11 @@ class Whole(Family):
             sheet.partitions.append(Present(WHOLE, WHOLE, use="vm"))
         return sheet.offer(self, WHOLE, Profile(WHOLE, max=1, uses=uses, attributes=attributes or {}))
 
+    def locate(self, card: Card, order: Order, given: Attach) -> str:
+        if all(function.address != given.get("address") for function in card.functions):
+            raise DriverError(f"its VM has {given.get('address')}, which is no function of this card")
+        return WHOLE
+
     def build(self, card: Card, build: Build) -> None:
         if build.order.use == "vm":
             if why := _not_isolated(card):

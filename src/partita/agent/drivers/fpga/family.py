@@ -58,6 +58,11 @@ class Fpga(Whole):
             for region in regions:
                 _survey_region(region, profiles, sheet)
 
+    def locate(self, card: Card, order: Order, given: Attach) -> str:
+        if order.partition.profile == WHOLE:
+            return super().locate(card, order, given)
+        return _seat(order).handle
+
     def build(self, card: Card, build: Build) -> None:
         order = build.order
         if order.partition.profile == WHOLE:

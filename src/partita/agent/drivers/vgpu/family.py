@@ -40,6 +40,11 @@ class Vgpus(Family):
     def survey(self, card: Card, sheet: Sheet) -> None:
         survey(self, card, sheet)
 
+    def locate(self, card: Card, order: Order, given: Attach) -> str:
+        if not all(parent.has_own_handles for parent in cards.parents_of(self.kernel, card)):
+            raise DriverError(f"its VM has the mdev {given.get('uuid')}, and this card's vGPUs are not mdevs")
+        return str(given["uuid"])
+
     def make_way(self, card: Card, order: Order) -> None:
         self._check_no_vgpus(card)
         has_vfs = card.pci and card.pci.vfs() and cards.is_nvidia_gpu(card) and functions.has_manager(self.host)
@@ -91,6 +96,8 @@ class Vgpus(Family):
         while True:
             parents = [one for one in cards.parents_of(self.kernel, card) if one.room().get(wanted.id)]
             free = [one for one in parents if one.handle_for(build) not in build.held]
+            # An inherited mdev's definition names its parent.
+            free.sort(key=lambda one: one.name != (build.order.inherited or {}).get("parent"))
             for parent in free:
                 if build.previous in (None, parent.handle_for(build)):
                     return parent
@@ -129,7 +136,8 @@ class Vgpus(Family):
                 vgpu.parent.destroy(vgpu)
         self._backed.destroy(card, order, learnt, self._vgpus(card))
 
-    def scrub(self, card: Card, order: Order) -> None:
+    def released(self, card: Card, order: Order) -> None:
+        """Not in `scrub`, which is skipped while the card does not offer the type."""
         mdev.undefine(self.kernel, owners.handle_of(card, order))
         owners.forget(card, order)
 

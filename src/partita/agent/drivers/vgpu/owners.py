@@ -25,7 +25,10 @@ def forget(card: Card, order: Order) -> None:
 
 
 def handle_of(card: Card, order: Order) -> str:
-    return next((handle for handle, grant in _owners(card).items() if grant == order.grant), order.grant)
+    """An inherited mdev has a definition even if it was never seen here."""
+    owners, inherited = _owners(card), str((order.inherited or {}).get("uuid", order.grant))
+    unnoted = order.grant if inherited in owners else inherited
+    return next((handle for handle, grant in owners.items() if grant == order.grant), unnoted)
 
 
 def shown(card: Card, vgpu: Vgpu) -> str | None:
