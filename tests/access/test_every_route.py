@@ -47,6 +47,7 @@ TABLE = {
     "GET /v1/devices": Row(SEE, {200}),
     "GET /v1/availability": Row(SEE, {200}),
     "GET /v1/accelerators": Row(SEE, {200}),
+    "GET /v1/openstack/fitness": Row("admin", {200}),
     "GET /v1/models": Row(SEE, {200}),
     "GET /v1/models/{name}": Row(SEE, {200}, "/v1/models/card"),
     "POST /v1/models": Row("admin agent other-agent", {200, 201}, body={"name": "x", "kind": "nic"}),
@@ -75,6 +76,7 @@ TABLE = {
     "POST /v1/pools/{name}/move": Row("admin", {200}, "/v1/pools/native/move", {"nodes": ["mine"]}),
     "POST /v1/pools/{name}/cancel": Row("admin", {404}, "/v1/pools/native/cancel", {"nodes": ["mine"]}),
     "GET /v1/moves": Row("admin reader", {200}),
+    "POST /v1/openstack/import": Row("admin", {200}, body=b'{"profiles": [], "deployables": [], "requests": []}'),
     # Last, since it replaces the token of `agent`.
     "POST /v1/nodes/{name}/enrol": Row("join", {204}, "/v1/nodes/mine/enrol", {"hash": "0" * 64}),
 }

@@ -5,13 +5,14 @@ import asyncio
 from partita.openstack.api.app import Api
 from partita.openstack.cloud import Cloud
 from partita.openstack.events import Teller
-from partita.openstack.routes import accelerators
+from partita.openstack.routes import accelerators, fitness, importing
 from partita.openstack.side import PREFIX, Side
+from partita.openstack.sweeping import Sweeper
 from partita.server import wire
 from partita.server.routing import routes_in
 from partita.server.service import Service
 
-ROUTES = routes_in(accelerators)
+ROUTES = routes_in(accelerators, fitness, importing)
 
 
 class OpenStack:
@@ -30,3 +31,8 @@ class OpenStack:
             tasks.create_task(self.side.keep_up())
             if nova := self.side.cloud.nova:
                 tasks.create_task(Teller(self.side.ledger, nova).keep_up())
+                if placement := self.side.cloud.placement:
+                    sweeper = Sweeper(self.side.ledger, nova, placement, self.side.settings.sweep_seconds)
+                    tasks.create_task(sweeper.keep_up())
+            if self.side.mirror:
+                tasks.create_task(self.side.mirror.keep_up())

@@ -20,7 +20,7 @@ State = Literal["Initial", "BindStarted", "Bound", "BindFailed", "Unbound"]
 
 # Cyborg gives such a card as two requests, one for each of its PCI functions.
 _TWO_FUNCTIONS = "CUSTOM_FPGA_XILINX"
-_NO_PROJECT = "openstack"
+NO_PROJECT = "openstack"
 
 
 class Binding(NamedTuple):
@@ -101,7 +101,7 @@ def bind(fleet: Fleet, context: Context, bindings: Sequence[Binding]) -> None:
     made = {}
     for (request, binding), one in zip((pair for pair in pairs if pair[0].twin is None), chosen, strict=True):
         labels = {"server": binding.instance, "device-profile": request.device_profile}
-        project = binding.project or request.project or _NO_PROJECT
+        project = binding.project or request.project or NO_PROJECT
         claim = taking.take(fleet, context, one, request.uuid, project, f"arq-{request.uuid}", labels)
         made[request.uuid] = claim.id, one.offer.id
     for request, binding in pairs:

@@ -5,6 +5,8 @@ from cyclopts import App
 # Each command's name and its module.
 _COMMANDS: tuple[tuple[str, str], ...] = (
     # One a line.
+    ("check", "check"),
+    ("import", "importing"),
 )
 
 openstack = App(name="openstack", help="Serve Nova in Cyborg's place.")
