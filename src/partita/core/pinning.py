@@ -171,7 +171,7 @@ def _region_for(fleet: Fleet, device: Device, bitstream: Bitstream, asked: Prelo
             raise Invalid(f"{where} has no such region with addresses for all the units of {bitstream.name}")
         has = f"has {', '.join(types)}" if types else "has no regions"
         raise Invalid(f"{bitstream.name} is for the region type {bitstream.region}, and {where} {has}")
-    if stock is None:
+    if (stock := device.stock or open_stock(fleet, device)) is None:
         raise NoCapacity([f"{where} {device.why_closed()}."])
     if stock.state.setup.fixed:
         raise NoCapacity([f"{where} is never reprogrammed."])
