@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import re
 import shlex
 import socket
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from ledger.ledgers import dump
 
 import stores
 from partita.cli import main
-from partita.ledger.store.opening import opened
+from partita.ledger.store.opening import database_at, opened
 
 
 @pytest.fixture
@@ -45,7 +47,8 @@ def test_a_running_ledger_is_backed_up_restored_and_moved(partita, server, alone
     running = f"--db {server.db}" if server.db else f"--data {server.log.parent}/data"
     assert "1 claim, 10 nodes" in alone(f"db verify {running}")
     assert "Backed up revision" in alone(f"db backup b.db {running}")
-    assert "server is using" in alone(f"db restore b.db --overwrite {running}", 1)
+    for command in ("restore b.db --overwrite", "copy --to sqlite:///never.db"):
+        assert re.search("server is using .*; stop .* first", alone(f"db {command} {running}", 1))
     assert "epoch 1" in alone("db restore b.db --data new")
     assert "add --overwrite" in alone("db restore b.db --data new", 1)
     to = stores.postgres_for(tmp_path) or "sqlite:///moved.db"
@@ -81,7 +84,8 @@ def test_damage_is_listed(alone, ledger):
         ("db restore missing.db --data nowhere", 1, "there is no ledger in missing.db"),
         ("db copy --data nowhere --to sqlite:///b.db", 1, "there is no ledger"),
         ("db backup nowhere/b.db --data .", 1, "there is no folder"),
-        ("db backup . --data .", 1, "only an older backup"),
+        ("db backup . --data .", 1, ". is a folder; name the backup's file"),
+        ("db restore . --data nowhere", 1, "it is a folder"),
         ("db backup ledger.db --data .", 1, "is a server's ledger"),
         ("db restore ledger.db --data ledger.db", 1, "cannot restore"),
         ("db copy --data . --to b.db", 1, "malformed"),
@@ -149,6 +153,19 @@ def test_no_password_is_shown(alone, tmp_path):
                 ("copy", 2),
             ):
                 assert "hunter2" not in alone(f"db {command} {url}", code)
+
+
+def test_a_url_with_several_hosts_is_named_with_them_and_without_its_secrets():
+    url = "postgresql://me:hunter2@/db?host=127.0.0.1:1&host=127.0.0.1:2&password=hunter2&sslpassword=hunter2"
+    with closing(database_at(url)) as database:
+        assert database.name == "postgresql://me:***@/db?host=127.0.0.1:1&host=127.0.0.1:2"
+
+
+def test_only_its_owner_reads_a_new_ledger(tmp_path):
+    with opened(tmp_path / "ledger.db") as database, database.engine.connect() as connection:
+        connection.exec_driver_sql("SELECT * FROM head")
+        modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir() if path.suffix != ".lock"}
+    assert modes == dict.fromkeys(("ledger.db", "ledger.db-wal", "ledger.db-shm"), 0o600)
 
 
 def test_no_password_is_shown_after_success(alone, postgres):

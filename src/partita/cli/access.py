@@ -12,7 +12,9 @@ from partita.cli.options import COMMON, Common, Flag, Name, connected, show_page
 from partita.cli.terminal import show, show_json, table
 from partita.cli.wording import counted, moment
 from partita.client import Project, Token
-from partita.core.access import Role, agent_token_name
+from partita.core.access import Role, TokenSpec, agent_token_name
+from partita.core.errors import Invalid
+from partita.core.tokens import name_for
 from partita.formats.typed import quoted
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -51,6 +53,11 @@ def create_token(
         How many agents can enrol with a join token. By default 1.
     """
     seconds = None if expires is None else _seconds(expires)
+    try:
+        name_for(TokenSpec(role, name, project, node, seconds, uses))
+    except Invalid as error:
+        what = "a name" if error.path == ("name",) else f"--{error.path[0]}"
+        raise Usage(re.sub(r" this$", f" {what}", error.problem)) from None
     with connected(options) as client:
         made = client.create_token(name, role, project=project, node=node, seconds=seconds, uses=uses)
     if options.json:

@@ -68,9 +68,12 @@ def adopt(
     if all and handles:
         raise Usage("give handles or --all, not both")
     with connected(options) as client:
+        role = client.whoami().role
         if device is None:
-            _list([one for one in client.devices() if _foreign(one)], options)
+            _list([one for one in client.devices() if _foreign(one)], role == "admin", options)
             return
+        if role != "admin":
+            raise Failure(f"Adopting needs the role admin, and the token has the role {role}.")
         node, card = node_and_device(device)
         chosen = handles or _handles(client, node, card, all)
         made = client.adopt(node, card, *chosen, name=name, use=use, labels=labels_from(label), wait=wait)
@@ -94,13 +97,13 @@ def _handles(client: Client, node: str, card: str, every: bool) -> list[str]:
     return handles
 
 
-def _list(devices: list[Device], options: InProject) -> None:
+def _list(devices: list[Device], is_admin: bool, options: InProject) -> None:
     rows = [
         (
             f"{device.node}/{device.name}",
             one.profile,
             "-" if one.start is None else span(one.start, one.size),
-            one.handle,
+            one.handle or "-",
         )
         for device in devices
         for one in _foreign(device)
@@ -108,7 +111,8 @@ def _list(devices: list[Device], options: InProject) -> None:
     if options.json:
         show_page(devices)
     elif rows:
-        hint = line("`partita adopt NODE/DEVICE HANDLE` makes one a claim.", "dim")
+        how = "`partita adopt NODE/DEVICE HANDLE` makes one a claim."
+        hint = line(how if is_admin else "Only an admin can adopt one.", "dim")
         show(table(("DEVICE", "PROFILE", "SLOTS", "HANDLE"), rows), hint)
     else:
         show("There is nothing to adopt: every partition has its claim.")

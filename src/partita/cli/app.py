@@ -9,7 +9,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from partita.cli.failure import Exit, Failure, NoRoom, Usage
-from partita.cli.secrecy import without_secrets
+from partita.cli.secrecy import ignored_admin_token, without_secrets
 from partita.cli.terminal import plain
 from partita.client import NoCapacity, PartitaError, Unauthorized, Unreachable
 from partita.client.errors import NotSecured
@@ -80,6 +80,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _end(Exit.ERROR, f"{_sentence(error)} {advice}")
     except Unauthorized as error:
         advice = " Set PARTITA_TOKEN to a token of this server, or use `partita login` or `partita logout`."
+        advice += f" {note}" if (note := ignored_admin_token()) else ""
         return _end(Exit.ERROR, f"{_sentence(error)}{advice}")
     except Failure as error:
         return _end(error.code, str(error))

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import Literal
 
 import msgspec
@@ -48,8 +49,11 @@ def write(events: Iterable[Event], format: Format) -> None:
             return out.write(text.encode())
 
     writer = csv.DictWriter(Encoding(), Event.__struct_fields__)
+    # The first is fetched before the header is written, so that a refusal leaves the output empty.
+    events = iter(events)
+    first = list(islice(events, 1))
     writer.writeheader()
-    for event in events:
+    for event in chain(first, events):
         cells = {name: _cell(value) for name, value in msgspec.structs.asdict(event).items()}
         writer.writerow(cells | {"time": datetime.fromtimestamp(event.time, UTC).isoformat(timespec="microseconds")})
 

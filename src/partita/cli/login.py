@@ -8,6 +8,7 @@ from pathlib import Path
 from partita.cli.access import described
 from partita.cli.failure import Failure
 from partita.cli.options import COMMON, Common, connected
+from partita.cli.secrecy import ignored_admin_token
 from partita.cli.terminal import show, show_json
 from partita.client import Client, Unauthorized
 from partita.client.connection import Connection, find, login_file, store_login
@@ -67,4 +68,5 @@ def whoami(*, options: Common = COMMON) -> None:
     if options.json:
         show_json(own)
     else:
-        show(f"{own.name} at {client.server}: {described(own)}.")
+        note = own.name != "admin" and ignored_admin_token()
+        show(f"{own.name} at {client.server}: {described(own)}.", *([note] if note else ()))

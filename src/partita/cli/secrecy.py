@@ -31,6 +31,13 @@ def without_secrets(text: str) -> str:
     return text
 
 
+def ignored_admin_token() -> str | None:
+    """What to tell a user who may think that commands send it."""
+    if os.environ.get("PARTITA_ADMIN_TOKEN") and not os.environ.get("PARTITA_TOKEN"):
+        return "Commands ignore PARTITA_ADMIN_TOKEN, which is for the server. To send it, set PARTITA_TOKEN to it."
+    return None
+
+
 class Discreet(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return without_secrets(super().format(record))

@@ -71,8 +71,8 @@ def find(
     """Arguments come first, and then the environment. docs/access.md gives the whole order."""
     server = server or os.environ.get("PARTITA_SERVER")
     token = checked_token(token or os.environ.get("PARTITA_TOKEN") or "")
+    named = checked_address(server, "https" if ca else "http") if server else None
     ca = ca or os.environ.get("PARTITA_CA") or None
-    named = checked_address(server) if server else None
     if named and ca and named.startswith("http:") and not is_loopback(httpx.URL(named).host):
         raise PartitaError(f"a CA file is given, but {named} would not use TLS; write https://")
     if named and token and (ca or named.startswith("http:")):
@@ -101,10 +101,11 @@ def _same(one: str, other: str) -> bool:
     return one.replace("//localhost:", "//127.0.0.1:") == other.replace("//localhost:", "//127.0.0.1:")
 
 
-def checked_address(server: str) -> str:
+def checked_address(server: str, scheme: str = "http") -> str:
+    """`scheme` is for an address that has none."""
     if set(server) & set("@?#"):
         raise PartitaError("a server's address has no user, password or query; a token goes in PARTITA_TOKEN")
-    address = (server if "://" in server else f"http://{server}").strip().rstrip("/")
+    address = (server if "://" in server else f"{scheme}://{server}").strip().rstrip("/")
     with suppress(httpx.InvalidURL):
         url = httpx.URL(address)
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:

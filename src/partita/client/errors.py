@@ -90,9 +90,8 @@ def unreachable(server: str, error: Exception) -> Unreachable:
     while tls is not None and not isinstance(tls, ssl.SSLError):
         tls = tls.__cause__ or tls.__context__
     if isinstance(tls, ssl.SSLCertVerificationError):
-        advice = (
-            ". Give the CA file that signed it, such as in PARTITA_CA" if tls.verify_code in _UNKNOWN_ISSUER else ""
-        )
+        is_unknown = tls.verify_code in _UNKNOWN_ISSUER
+        advice = ". Give the CA file that signed it, with --ca or in PARTITA_CA" if is_unknown else ""
         return NotSecured(f"cannot trust the server at {server}: {tls.verify_message.removesuffix('.')}{advice}")
     if tls is not None and getattr(tls, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
         return NotSecured(f"the server at {server} does not speak TLS; is its address http://?")

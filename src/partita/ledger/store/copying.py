@@ -63,6 +63,8 @@ def back_up(database: Database, path: Path) -> int:
     with closing(Sqlite(path)) as file, _failing_as(f"cannot back up {database.name} to {path}", database, file):
         if not (folder := path.resolve().parent).is_dir():
             raise StoreError(f"cannot write the backup {path}: there is no folder {folder}")
+        if path.is_dir():
+            raise StoreError(f"{path} is a folder; name the backup's file, such as {path / 'backup.db'}")
         with snapshot(database) as source:
             if path.exists():
                 _check_is_backup(file)

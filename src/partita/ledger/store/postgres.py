@@ -23,6 +23,7 @@ _DEFAULTS = {
     "tcp_user_timeout": "15000",
     "application_name": "partita",
 }
+_PLACE = ("host", "hostaddr", "port", "dbname", "service")
 # Only a store's own connection has this name, so a backup or an operator's session is never ended.
 _STORE = "partita ledger"
 _SETTINGS = f"""
@@ -51,7 +52,10 @@ class Postgres(Database):
     begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
     def __init__(self, url: URL, lock_seconds: float) -> None:
-        self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+        # Of the parameters only those that say where it is, since others may be secret.
+        place = "&".join(f"{key}={one}" for key in _PLACE for one in url.normalized_query.get(key, ()))
+        shown = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+        self.name = f"{shown}?{place}" if place else shown
         self._lock_seconds = lock_seconds
         url = url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **url.query, "client_encoding": "utf8"})
         self.engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)

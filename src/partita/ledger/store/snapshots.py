@@ -58,7 +58,8 @@ def reading(database: Database) -> Iterator[Connection]:
 def snapshot(database: Database, *, moved_too: bool = False) -> Iterator[Snapshot]:
     name = database.name
     if isinstance(database, Sqlite) and not database.path.is_file():
-        raise StoreError(f"there is no ledger in {name}: there is no such file")
+        why = "it is a folder" if database.path.is_dir() else "there is no such file"
+        raise StoreError(f"there is no ledger in {name}: {why}")
     with reading(database) as connection:
         schema, moved = stamp_of(connection, name)
         if schema is None:

@@ -42,10 +42,13 @@ class Sqlite(Database):
         try:
             flock(lock, LOCK_EX | LOCK_NB)
         except BlockingIOError:
-            raise StoreError(f"another server is using the ledger {self.name}") from None
+            raise StoreError(f"another server is using the ledger {self.name}; stop it first") from None
 
     @contextmanager
     def upgrading(self) -> Iterator[Connection]:
+        if not self.path.exists():
+            # SQLite would let everyone read it. Its logs take the same mode.
+            self.path.touch(0o600)
         with self.engine.connect() as connection:
             with connection.execution_options(writes=True).begin():
                 yield connection
