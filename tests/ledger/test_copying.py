@@ -14,7 +14,7 @@ import pytest
 from ledger.ledgers import FLEET, IMAGE, back_up, call, dump, furnish, to_first_schema
 
 import stores
-from partita.ledger.store import copying, snapshots
+from partita.ledger.store import copying, snapshots, tables
 from partita.ledger.store.copying import Damaged, move, restore, verify
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.opening import opened
@@ -59,7 +59,7 @@ async def test_a_backup_has_every_table_and_only_its_owner_reads_it(tmp_path):
 
 async def test_a_backup_is_of_one_moment_and_holds_up_no_claim(tmp_path, monkeypatch):
     async with Site(tmp_path) as site:
-        await site.report("n", *map(gpu, range(3)))
+        await site.report("n", *map(gpu, range(len(tables.metadata.tables))))
         before, loop, batches = dump(site.database, LEASES), asyncio.get_running_loop(), snapshots.batches
 
         def after_a_claim(connection, table):

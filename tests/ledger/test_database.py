@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from ledger.ledgers import to_first_schema
 
 import stores
 from fakes.bitstreams import gbs
@@ -24,14 +25,7 @@ async def test_a_ledger_with_the_first_schema_opens_whole_and_takes_files(tmp_pa
     async with Site(tmp_path, fleet, db=tmp_path / "ledger.db") as site:
         await site.report("quiet", gpu(0))
         claim, history = await site.claim("1g.6gb"), await site.history()
-    with closing(sqlite3.connect(site.database)) as connection:
-        connection.executescript("""
-            DROP TABLE commits; DROP TABLE replicas; DROP TABLE projects; DROP TABLE tokens; DROP TABLE files;
-            DROP INDEX history_of_project; DROP INDEX history_of_programming; ALTER TABLE head DROP COLUMN position;
-            UPDATE nodes SET body = json_remove(body, '$.hearers', '$.digest');
-            CREATE TABLE silent_nodes (name TEXT PRIMARY KEY); INSERT INTO silent_nodes VALUES ('quiet');
-            UPDATE alembic_version SET version_num = '0001'
-        """)
+    to_first_schema(site.database)
     async with Site(tmp_path, db=site.database) as site:
         assert {one["name"]: one["live"] for one in (await site.get("/v1/nodes"))["items"]} == {
             "n": True,

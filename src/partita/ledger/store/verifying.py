@@ -30,6 +30,11 @@ KINDS: dict[str, type[Any]] = {
     **{table: register.kind for table, register in Fleet("", 0).registers.items()},
 }
 
+# The field that a row is filed under, if it is not `name`.
+_KEYS = {"models": "digest", "offers": "id", "pins": "id"} | dict.fromkeys(
+    ("providers", "requests", "attributes"), "uuid"
+)
+
 # A grant, and its claim as PROJECT/NAME.
 _Held = tuple[Grant, str]
 
@@ -118,15 +123,18 @@ class _Reader:
             if body:
                 self._filed("devices", f"{node}/{device}", f"{node}/{body.report.id}")
                 self._refers(subject, "model", body.report.model, models)
-        for held in self._grants(nodes, models, bitstreams):
+        claims = dict(self._bodies("claims"))
+        for held in self._grants(claims, nodes, models, bitstreams):
             if all(models.get(grant.model) for grant, _ in held) and (why := _shared(held, models)):
                 self._say(f"{held[0][0].node}/{held[0][0].device} has a unit with two owners: {why}")
         self._files(bitstreams)
+        self._offers(named)
+        self._requests(named, list(claims.values()))
 
     def _named(self, table: str) -> dict[str, Any]:
         records = {name: body for (name,), body in self._bodies(table)}
         for name, body in records.items():
-            self._filed(table, name, getattr(body, "digest" if table == "models" else "name", name))
+            self._filed(table, name, getattr(body, _KEYS.get(table, "name"), name))
         return records
 
     def _filed(self, table: str, key: str, content: str) -> None:
@@ -137,11 +145,50 @@ class _Reader:
         if name is not None and name not in known:
             self._say(f"{subject} names the {noun} {name}, which is not in the ledger")
 
-    def _grants(self, nodes: dict[str, Any], models: dict[str, Any], bitstreams: dict[str, Any]) -> list[list[_Held]]:
+    def _offers(self, named: dict[str, dict[str, Any]]) -> None:
+        """A membership may name a pool that only agents know, and an offer a device or bitstream that has gone."""
+        nodes, providers, requests = named["nodes"], named["providers"], named["requests"]
+        for name in named["memberships"]:
+            self._refers(f"the membership {name}", "node", name.partition("/")[0], nodes)
+        for provider in filter(None, providers.values()):
+            self._refers(f"the provider {provider.label}", "node", provider.node, nodes)
+        for offer in filter(None, named["offers"].values()):
+            subject = f"the offer {offer.id}"
+            self._refers(subject, "provider", offer.provider, providers)
+            self._refers(subject, "accelerator request", offer.holder, requests)
+            if (provider := providers.get(offer.provider)) and provider.node != offer.node:
+                self._say(f"{subject} is on {offer.node}, and its provider on {provider.node}")
+            if (request := requests.get(offer.holder)) and request.offer != offer.id:
+                self._say(f"{subject} is held by the accelerator request {offer.holder}, which does not name it")
+
+    def _requests(self, named: dict[str, dict[str, Any]], claims: Sequence[Claim | None]) -> None:
+        offers, requests = named["offers"], named["requests"].values()
+        by_id = {claim.id: claim for claim in claims if claim}
+        # A twin may outlast the request whose claim it shares.
+        bound = [one for one in requests if one and one.claim and one.twin is None]
+        for request in bound:
+            subject = f"the accelerator request {request.uuid}"
+            self._refers(subject, "provider", request.provider, named["providers"])
+            self._refers(subject, "offer", request.offer, offers)
+            self._refers(subject, "claim", request.claim if all(claims) else None, by_id)
+            if (offer := offers.get(request.offer)) and offer.holder != request.uuid:
+                self._say(f"{subject} names the offer {offer.id}, which it does not hold")
+        holders = Counter(request.claim for request in bound)
+        for claim in by_id.values() if all(requests) else ():
+            if claim.consumer and claim.state != "releasing" and (n := holders[claim.id]) != 1:
+                self._say(f"the claim {claim.project}/{claim.name} is OpenStack's, and has {n} accelerator requests")
+
+    def _grants(
+        self,
+        claims: dict[tuple[str, ...], Any],
+        nodes: dict[str, Any],
+        models: dict[str, Any],
+        bitstreams: dict[str, Any],
+    ) -> list[list[_Held]]:
         """Those of each device. The device itself may have vanished."""
         by_device: dict[tuple[str, str], list[_Held]] = {}
         ids: set[tuple[str, str]] = set()
-        for key, claim in self._bodies("claims"):
+        for key, claim in claims.items():
             if claim is None:
                 continue
             name, grants = f"{claim.project}/{claim.name}", list(claim.every_grant())
