@@ -47,6 +47,8 @@ TABLE = {
     "GET /v1/devices": Row(SEE, {200}),
     "GET /v1/availability": Row(SEE, {200}),
     "GET /v1/accelerators": Row(SEE, {200}),
+    "GET /v1/openstack/offers": Row("admin reader", {200}),
+    "POST /v1/openstack/device-profiles": Row("admin", {400}, body={"name": "x", "profile": "none"}),
     "GET /v1/openstack/fitness": Row("admin", {200}),
     "GET /v1/models": Row(SEE, {200}),
     "GET /v1/models/{name}": Row(SEE, {200}, "/v1/models/card"),

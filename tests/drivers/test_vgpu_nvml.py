@@ -51,6 +51,9 @@ async def test_types_and_their_true_limits_are_known_before_there_are_vfs(tmp_pa
         assert card.runs == []
         claim, _ = await site.attached("L40S-24Q")
         assert await site.release(claim) == 204
+        # Only the VFs show that.
+        assert before["gpu-0"]["attributes"]["vgpu_interface"] == "unknown"
+        before["gpu-0"]["attributes"]["vgpu_interface"] = "vendor-vfio"
         assert await site.devices() == before
 
 

@@ -22,6 +22,7 @@ async def test_a_card_goes_to_a_vm_with_its_whole_group_and_comes_back(tmp_path,
             "pci_address": "0000:3b:00.0",
             "numa": 1,
             "pcie_root": "pci0000:00",
+            "pci_functions": 2,
         }
         claim, attach = await site.attached("whole", **VM)
         assert attach == {

@@ -5,14 +5,14 @@ import asyncio
 from partita.openstack.api.app import Api
 from partita.openstack.cloud import Cloud
 from partita.openstack.events import Teller
-from partita.openstack.routes import accelerators, fitness, importing
+from partita.openstack.routes import accelerators, fitness, importing, offers
 from partita.openstack.side import PREFIX, Side
 from partita.openstack.sweeping import Sweeper
 from partita.server import wire
 from partita.server.routing import routes_in
 from partita.server.service import Service
 
-ROUTES = routes_in(accelerators, fitness, importing)
+ROUTES = routes_in(accelerators, fitness, importing, offers)
 
 
 class OpenStack:

@@ -84,6 +84,9 @@ def _blank(card: Card) -> Sheet:
     of_model = {"vendor": main.vendor_name, "pci_id": main.pci_id, "product": product_name(main)}
     sheet.model_attributes = {key: value for key, value in of_model.items() if value is not None}
     own = {"pci_address": main.address, "numa": main.numa, "pcie_root": next(iter(main.route), None)}
+    # For consumers that attach one function, or choose its driver themselves.
+    own["pci_functions"] = len(card.functions) if card.functions[1:] else None
+    own["vfio_driver"] = card.options.get("vfio_driver")
     sheet.attributes = {key: value for key, value in own.items() if value is not None}
     return sheet
 

@@ -4,7 +4,8 @@ from cyclopts import App
 
 # Each command's name and its module.
 _COMMANDS: tuple[tuple[str, str], ...] = (
-    # One a line.
+    ("offers", "offers"),
+    ("profile", "profile"),
     ("check", "check"),
     ("import", "importing"),
 )

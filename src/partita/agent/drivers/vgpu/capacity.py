@@ -30,6 +30,8 @@ class Learnt(Struct, omit_defaults=True):
     guess: pool.Pool | None = None
     # Types that it would not make beside others of their layout.
     apart: list[str] = []
+    # That of its parents.
+    interface: str = "unknown"
 
 
 class Offer(NamedTuple):

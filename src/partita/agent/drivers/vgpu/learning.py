@@ -58,6 +58,7 @@ def _from_sysfs(card: Card, view: View, learnt: Learnt) -> None:
     listed = {one.id: one for one in whole_list or [one for parent in view.parents for one in parent.types()]}
     known = {key: _completed(one, learnt.types.get(key)) for key, one in listed.items()}
     learnt.types = known if whole_list else learnt.types | known
+    learnt.interface = view.parents[0].interface if card.pci else "platform-mdev"
     learnt.is_partial = card.pci is not None and cards.is_vf(card.pci)
     own = set() if learnt.is_partial else {card.path.name, *map(str, card.functions)}
     on_vfs = {parent.name for parent in view.parents} - own

@@ -16,6 +16,7 @@ UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 class MdevParent(Parent):
+    interface = "mdev"
     lists_all = True
     has_own_handles = True
 

@@ -30,6 +30,7 @@ class Parent(ABC):
     kernel: Kernel = field(compare=False, repr=False)
     path: Path
 
+    interface: ClassVar[str]
     # Whether `types` has those too for which there is no room now.
     lists_all: ClassVar[bool]
     # Whether a handle is for one grant alone, and not for each owner of a place in turn.

@@ -31,6 +31,7 @@ def survey(family: Family, card: Card, sheet: Sheet) -> None:
     offer = offer_of(learnt, view, card.options.get("mdev_types"))
     keep(card, learnt)
     _name(card, sheet, learnt)
+    sheet.attributes["vgpu_interface"] = learnt.interface
     if learnt.is_partial:
         sheet.is_partial = True
         sheet.profiles.pop(WHOLE, None)

@@ -15,6 +15,7 @@ PREFIX = "nvidia-"
 
 
 class VendorParent(Parent):
+    interface = "vendor-vfio"
     lists_all = False
     has_own_handles = False
 
