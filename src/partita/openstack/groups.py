@@ -49,4 +49,4 @@ def _wish(asked: Asked, programs: list[Program] | None) -> Wish:
     def accepts(device: Device, shape: Shape) -> bool:
         return asked.passes(shape) and (programs is None or any(can_hold(device, shape, one) for one in programs))
 
-    return Wish(accepts, max(1, sum(asked.resources.values())))
+    return Wish(accepts, max(1, sum(asked.resources.values())), None if programs is None else asked.passes)

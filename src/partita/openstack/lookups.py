@@ -25,6 +25,7 @@ from partita.server.settings import OpenStackSettings
 
 _MOST_PINS = 2000
 _NODES_AT_A_TIME = 50
+_MOST_DECOY_NODES = 32
 _CLEAN_UP_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,8 @@ class LookUps:
         del found[self._settings.look_up_hosts :]
         if found:
             self._last[name] = found[-1]
-        return sorted(found)
+        decoys = _nodes_with_decoys(fleet, wishes) if found else ()
+        return sorted({*found, *islice(decoys, _MOST_DECOY_NODES)})
 
     async def _let_clean_ups_end(self, nodes: Sequence[str]) -> None:
         """A server that was just deleted may have had the only room."""
@@ -119,6 +121,19 @@ def _devices_opened(fleet: Fleet, node: Node, demand: Demand, wishes: Sequence[W
     if after.unmet > before.unmet:
         return None
     return len({one.device for one in after.units if not one.device.grants} - {one.device for one in before.units})
+
+
+def _nodes_with_decoys(fleet: Fleet, wishes: Sequence[Wish]) -> dict[str, None]:
+    """Placement cannot see which bitstream a group wants, so it may match offers that could not hold it."""
+    found: dict[str, None] = {}
+    for wish in wishes:
+        for provider in fleet.providers.values() if wish.seems_right else ():
+            if wish.seems_right and wish.seems_right(provider.shape):
+                devices = fleet.nodes[provider.node].devices
+                offered = filter(None, (devices.get(one.device_id) for one in fleet.offers.by("free", provider.uuid)))
+                if any(wish.is_misled_by(device, provider.shape) for device in offered):
+                    found[provider.node] = None
+    return found
 
 
 def _could_serve(fleet: Fleet, node: Node, wishes: Sequence[Wish]) -> bool:

@@ -27,6 +27,11 @@ class Wish(NamedTuple):
 
     accepts: Callable[[Device, Shape], bool]
     units: int = 1
+    # What the scheduler would take for it, if that is more than would do.
+    seems_right: Callable[[Shape], bool] | None = None
+
+    def is_misled_by(self, device: Device, shape: Shape) -> bool:
+        return self.seems_right is not None and self.seems_right(shape) and not self.accepts(device, shape)
 
 
 class Demand(NamedTuple):
@@ -74,6 +79,7 @@ def cut(fleet: Fleet, node: Node, demand: Demand, shapes_of: ShapesOf, only_need
     if only_needed:
         return Cut(cutter.units, unmet)
     leaning = list(demand.leaning)
+    cutter.hide_decoys(leaning)
     while leaning := [wish for wish in leaning if cutter.add(wish)]:
         pass
     cutter.keep()
@@ -142,6 +148,17 @@ class _Cutter:
         if way := self._best(shape, self._devices.get(shape, ()) if devices is None else devices):
             self._take(way[1])
         return way is not None
+
+    def hide_decoys(self, wishes: Sequence[Wish]) -> None:
+        """From here on, nothing is cut that the scheduler could mistake for one of these. A bind to it would fail."""
+        if not (wishes := [wish for wish in wishes if wish.seems_right]):
+            return
+        for device, shapes in self._shapes.items():
+            for shape in [one for one in shapes if any(wish.is_misled_by(device, one) for wish in wishes)]:
+                shapes.remove(shape)
+                self._devices[shape].remove(device)
+        self._old = [unit for unit in self._old if unit.shape in self._shapes[unit.device]]
+        self._accepted = {}
 
     def keep(self) -> None:
         """As many of each shape as there were: where they were, or else anywhere."""
