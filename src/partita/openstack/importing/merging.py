@@ -40,7 +40,19 @@ def plan_import(fleet: Fleet, snapshot: Snapshot, pool: str, now: float, allocat
     for table in Snapshot.__struct_fields__:
         if len(_keys("", getattr(snapshot, table))) < len(getattr(snapshot, table)):
             raise Invalid("two rows have the same UUID", (table,))
-    plan = Plan(pool)
+    # Nova would start a server with the devices that it is shown, so each is adopted with all of them or not at all.
+    split: set[str] = set()
+    while True:
+        plan = _plan(fleet, snapshot, Plan(pool), now, allocated, split)
+        adopted = (request for takeover in plan.takeovers for request in takeover.requests)
+        if not (more := {one.uuid for one in adopted if one.instance in plan.refused_servers}):
+            return plan
+        split |= more
+
+
+def _plan(
+    fleet: Fleet, snapshot: Snapshot, plan: Plan, now: float, allocated: Collection[str], split: set[str]
+) -> Plan:
     if _is_same_database(fleet, snapshot):
         _remove_profiles(fleet, snapshot, plan)
         _remove_requests(fleet, snapshot, plan, allocated)
@@ -62,6 +74,9 @@ def plan_import(fleet: Fleet, snapshot: Snapshot, pool: str, now: float, allocat
                 bound.append(Bound(request, error))
             else:
                 plan.say("refuse", "request", tidy(request.uuid), error)
+    for n, (its, outcome) in enumerate(bound):
+        if isinstance(outcome, AcceleratorRequest) and outcome.uuid in split:
+            bound[n] = Bound(its, Unadoptable("another request of that server is refused"))
     _pair_unbound(plan)
     place(fleet, snapshot.deployables, bound, plan)
 
@@ -69,8 +84,8 @@ def plan_import(fleet: Fleet, snapshot: Snapshot, pool: str, now: float, allocat
         plan.marks[_REQUEST + one.uuid] = Imported(_our_state(one))
     if plan.marks:
         plan.marks |= {key: Imported() for key in _keys(_DEPLOYABLE, snapshot.deployables) if key not in fleet.imports}
-    if plan.joining and pool not in fleet.pools:
-        plan.say("change", "pool", pool, "it is made, with no rules for new devices")
+    if plan.joining and plan.pool not in fleet.pools:
+        plan.say("change", "pool", plan.pool, "it is made, with no rules for new devices")
     return plan
 
 

@@ -73,6 +73,7 @@ def place(fleet: Fleet, deployables: Sequence[DeployableRow], bound: Sequence[Bo
 def _refuse(bound: Sequence[Bound], plan: Plan, otherwise: str) -> None:
     for row, request in bound:
         cause = request if isinstance(request, Unadoptable) else otherwise
+        plan.refused_servers.add(str(row.instance).lower())
         plan.say("refuse", "request", tidy(row.uuid), f"of the server {tidy(row.instance)}: {cause}")
 
 

@@ -42,6 +42,8 @@ class Plan:
     # Each with the number of its units that no server has.
     providers: list[tuple[Provider, int]] = field(default_factory=list)
     takeovers: list[Takeover] = field(default_factory=list)
+    # Those with a request that is refused.
+    refused_servers: set[str] = field(default_factory=set)
 
     def say(self, action: Action, kind: Kind, name: str, detail: object) -> None:
         self.steps.append(ImportStep(action, kind, name, str(detail)))
