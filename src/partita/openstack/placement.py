@@ -26,8 +26,8 @@ class Seen(NamedTuple):
 class Placement:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        # Of providers that this process has seen whole: the traits are on, and the class exists.
-        self._described: set[str] = set()
+        # The generation at which this process last saw each provider whole: the traits are on, and the class exists.
+        self._described: dict[str, int] = {}
         self._names: set[str] = set()
 
     async def _ask(self, method: str, path: str, *expected: int, **more: Any) -> Any:
@@ -49,7 +49,7 @@ class Placement:
             await self._describe(provider)
         reply = await self._ask("GET", f"{path}/usages", 200, 404)
         if reply.status_code == 404:
-            self._described.discard(provider.uuid)
+            self._described.pop(provider.uuid, None)
             raise Stale
         usages = reply.json()
         generation, used = usages["resource_provider_generation"], usages["usages"]
@@ -62,7 +62,14 @@ class Placement:
     async def publish(self, provider: Provider, seen: Seen, total: int) -> Seen:
         """It always moves the generation on, so that no write that was decided earlier can follow it."""
         inventories = {provider.shape.resource_class: _inventory(total)} if total or seen.used else {}
-        return Seen(await self._put(provider.uuid, "inventories", seen.generation, inventories), seen.used, total)
+        generation = await self._put(provider.uuid, "inventories", seen.generation, inventories)
+        if self.is_whole(provider.uuid, seen.generation):
+            self._described[provider.uuid] = generation
+        return Seen(generation, seen.used, total)
+
+    def is_whole(self, uuid: str, generation: int) -> bool:
+        """False if anyone else has written it since its traits were read."""
+        return self._described.get(uuid) == generation
 
     async def empty(self, uuid: str, generation: int) -> None:
         """For a provider that the ledger does not know. What is allocated there stays."""
@@ -92,13 +99,14 @@ class Placement:
             await self._create(provider)
             reply = await self._ask("GET", path, 200)
         there, wanted = reply.json(), {*shape.traits, OURS}
+        generation = there["resource_provider_generation"]
         await self._define("resource_classes", {shape.resource_class})
         if missing := wanted - set(there["traits"]):
             await self._define("traits", missing)
             # An operator's own traits stay.
             traits = sorted({*there["traits"], *wanted})
-            await self._put(provider.uuid, "traits", there["resource_provider_generation"], traits)
-        self._described.add(provider.uuid)
+            generation = await self._put(provider.uuid, "traits", generation, traits)
+        self._described[provider.uuid] = generation
 
     async def _define(self, kind: str, names: set[str]) -> None:
         custom = {name for name in names if name.startswith("CUSTOM_") and f"{kind}/{name}" not in self._names}

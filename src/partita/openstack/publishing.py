@@ -147,13 +147,13 @@ class Publisher:
             names = [*changes.nodes, *changes.heard, *changes.wanted, *(node for node, _ in changes.devices)]
             names += [name.partition("/")[0] for table, name in changes.records if table == "memberships"]
             self._due.update(
-                {name: None for name in names if name in fleet.nodes and is_ours(fleet, fleet.nodes[name])}
+                {name: None for name in sorted(names) if name in fleet.nodes and is_ours(fleet, fleet.nodes[name])}
             )
         if self._due or self._all_due:
             self._woken.set()
 
     def soon(self, nodes: Collection[str]) -> None:
-        self._due.update(dict.fromkeys(nodes))
+        self._due.update(dict.fromkeys(sorted(nodes)))
         self._woken.set()
 
     async def _keep_syncing(self) -> NoReturn:
@@ -201,10 +201,11 @@ class Publisher:
             last = self._seen.get(uuid)
             # Placement leaves the generation as it is when an allocation goes.
             is_awaited = last and last.used > _taken(fleet, provider.node, uuid)
-            if uuid not in there or last is None or last.generation != there[uuid][1] or is_awaited:
+            is_as_seen = uuid in there and last and last.generation == there[uuid][1]
+            if is_awaited or not (is_as_seen and self._placement.is_whole(uuid, there[uuid][1])):
                 self._doubted.add(provider.node)
         self.soon(self._doubted)
-        for uuid in there.keys() - fleet.providers.keys():
+        for uuid in sorted(there.keys() - fleet.providers.keys()):
             with suppress(Stale):
                 await self._placement.empty(uuid, there[uuid][1])
 
