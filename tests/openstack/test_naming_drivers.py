@@ -27,9 +27,10 @@ def kernel(tmp_path, monkeypatch):
     return QatKernel(tmp_path / "root")
 
 
-async def seen(kernel, **settings):
+async def seen(kernel, without=None, **settings):
     """Of the only card: each profile's usual shape, and why each of the others is left out."""
     (found,) = (await discover(kernel, **settings)).values()
+    found.report.attributes.pop(without, None)
     fleet = OfflineFleet([found.model], [], {"host": [found.report]}).fleet
     (device,) = fleet.nodes["host"].devices.values()
     return {shape.profile: shape for shape in reversed(shapes_of(fleet, device))}, dict(left_out(fleet, device))
@@ -94,6 +95,12 @@ async def test_vgpus_are_left_out_until_their_interface_is_known(kernel, monkeyp
     assert (list(shapes), "sriov-manage" in causes["L40S-48Q"]) == (["whole"], True)
     card.manage("-e")
     assert (await seen(kernel))[0]["L40S-48Q"].resource_class == "VGPU"
+
+
+async def test_vgpus_on_vfs_are_left_out_if_an_older_agent_reports_them(kernel):
+    FakeVgpuCard(kernel, A2_KINDS, "vfio", vfs=2).manage("-e")
+    shapes, causes = await seen(kernel, without="vgpu_interface")
+    assert (list(shapes), "too old" in causes["A2-16Q"]) == (["whole"], True)
 
 
 async def test_functions_that_need_a_vendors_vfio_driver_are_left_out(kernel):

@@ -6,13 +6,15 @@ import shlex
 
 from fakes.scheduling import add_pool, boot, handles
 from partita.cli import main
-from support import TOKEN, Site
+from partita.openstack.cloud import Cloud, CloudError
+from support import TOKEN, Site, until
 
 FLEET = """
 models:
   - {name: vgpu, kind: gpu, profiles: {type-a: {layout: a, max: 2}, type-b: {layout: b, max: 4}}}
   - {name: newer-vgpu, extends: vgpu, attributes: {vgpu_interface: vendor-vfio}}
   - {name: fpga, kind: fpga, slots: 2, profiles: {half: {starts: [0, 1], region: half}}}
+  - {name: alveo, kind: fpga, attributes: {vendor: xilinx, pci_functions: 2}}
 bitstreams:
   - {name: security, region: half, functions: {crypto: 2, compress: 1}}
 nodes:
@@ -22,7 +24,8 @@ nodes:
       - {model: newer-vgpu, count: 2, pool: cloud}
       - {model: vgpu, pool: cloud, health: failed}
       - {model: fpga, pool: cloud}
-  - {name: native, devices: [{model: nvidia-a30}]}
+      - {model: alveo, pool: cloud}
+  - {name: native, devices: [{model: newer-vgpu}]}
 """
 
 
@@ -47,12 +50,14 @@ async def test_offers_are_listed_with_what_was_left_out(tmp_path, monkeypatch, c
         (group,) = json.loads(await partita("profile b --profile type-b"))
         (handle,) = await handles(site, await boot(site, group))
         assert (handle.type, handle.info["asked_type"]) == ("MDEV", "type-b")
+        (group,) = json.loads(await partita("profile card --profile whole"))
+        assert [one.info["function"] for one in await handles(site, await boot(site, group))] == ["0", "1"]
+        assert (await site.claim("type-a"))["grants"][0]["attach"]["vendor_vfio"]
 
-        site.openstack.side.publisher.troubles["host"] = "cannot reach Placement"
         (its,) = (await site.get("/v1/openstack/offers"))["items"]
         counts = {(one["resource_class"], one["profile"]): (one["total"], one["taken"]) for one in its["providers"]}
         assert (counts["VGPU", "type-b"], counts["FPGA", "half"]) == ((4, 1), (2, 0))
-        assert its["trouble"] == "cannot reach Placement"
+        assert its["trouble"] is None
         shown = await partita("offers")
         assert ["VGPU", "4", "1", "0", "type-b"] in [line.split()[1:] for line in shown.splitlines()]
         assert "Left out: type-a, type-b of gpu-1, gpu-2: its vGPUs are VFs" in shown
@@ -60,6 +65,18 @@ async def test_offers_are_listed_with_what_was_left_out(tmp_path, monkeypatch, c
         assert "CUSTOM_PARTITA_PROFILE_TYPE_B" in await partita("offers --all --node host")
         assert "nowhere" in await partita("offers --node nowhere", 1)
     assert sum("newer-vgpu leave out type-a, type-b" in line for line in caplog.messages) == 1
+
+
+class Unreachable:
+    async def request(self, *_, **__):
+        raise CloudError("cannot reach Placement")
+
+
+async def test_it_is_said_when_placement_is_behind(tmp_path, monkeypatch, capsys):
+    async with Site(tmp_path, FLEET, cloud=Cloud(placement=Unreachable())) as site:
+        await add_pool(site)
+        await until(lambda: site.openstack.side.publisher.troubles)
+        assert "may be behind: cannot reach Placement" in await command_line(site, monkeypatch, capsys)("offers")
 
 
 async def test_a_profile_is_stored_only_when_that_is_asked_for(tmp_path, monkeypatch, capsys):

@@ -20,6 +20,8 @@ def why_never(card: Card, profile: str) -> str | None:
     if "vm" not in its.uses:
         return "it is only for processes on the host"
     if card.is_mediated(profile):
+        if card.facts.vgpu_interface is None and "vfs" in its.consumes:
+            return "its vGPUs are on VFs, and its agent is too old to say whether they are mdevs"
         return _VGPU_INTERFACES.get(card.facts.vgpu_interface or "")
     if driver not in (None, "vfio-pci"):
         return f"it must stay on {driver}, and Nova lets libvirt choose the driver"

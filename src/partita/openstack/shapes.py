@@ -136,8 +136,9 @@ class Repertoire:
 
 def _traits_by_name(prefix: str, names: Collection[str]) -> dict[str, list[str]]:
     """Names that are spelt alike in Placement each get a second trait, which tells them apart."""
-    alike = Counter(custom(prefix, name) for name in names)
-    return {
-        name: [plain := custom(prefix, name), *([custom(prefix, name, fingerprint(name))] if alike[plain] > 1 else ())]
-        for name in names
-    }
+    traits = {name: [custom(prefix, name)] for name in names}
+    alike = Counter(plain for (plain,) in traits.values())
+    for name, its in traits.items():
+        if alike[its[0]] > 1:
+            its.append(custom(prefix, name, fingerprint(name)))
+    return traits

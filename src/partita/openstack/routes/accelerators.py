@@ -1,7 +1,6 @@
 """Where functions are loaded, for outside weighers."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -13,18 +12,19 @@ from partita.core.allocator.state import FUNCTION
 from partita.core.devices import Device, Node
 from partita.core.fleet import Fleet
 from partita.core.offers import Shape
-from partita.core.planning.cutting import shapes_on
 from partita.core.planning.room import open_stock, pool_of
 from partita.openstack.groups import asked_by, can_hold
-from partita.openstack.naming import shapes_of
+from partita.openstack.naming import repertoire_of
 from partita.openstack.programs import programs_for
+from partita.openstack.shapes import Repertoire
 from partita.server.paging import Paged
 from partita.server.routes.fleet import devices_of, nodes_from
 from partita.server.routing import USERS, Call, Reply, route
 
 _Listed = Annotated[str, Meta(description="Separated by commas. By default, all.")]
-# Each function that is wanted of a device, with a bitstream that gives it and whether its region may be shared.
-_Wanted = Callable[[Device], set[tuple[str, str, bool]]]
+# A function, a bitstream that gives it, and whether its region may be shared.
+_Way = tuple[str, str, bool]
+_Wanted = Callable[[Device], set[_Way]]
 
 
 class AcceleratorsQuery(Paged, frozen=True):
@@ -76,21 +76,23 @@ def _nodes_called(fleet: Fleet, host: str) -> list[str]:
 
 
 def _wanted_by(fleet: Fleet, group: Group) -> _Wanted:
-    programs, passes = programs_for(fleet, group), cache(asked_by(group).passes)
+    programs, passes = programs_for(fleet, group), asked_by(group).passes
+    known: dict[Repertoire, set[_Way]] = {}
 
-    def ways(device: Device, shape: Shape) -> Iterator[tuple[str, str, bool]]:
+    def ways(device: Device, shape: Shape) -> Iterator[_Way]:
         if programs is not None:
             return ((one[1], one[0].name, shape.shares) for one in programs if can_hold(device, shape, one))
         function = shape.function or ""
         images = device.shelves[0].setup.images.get(function, {}).get(shape.profile, ())
         return ((function, image.name, shape.shares) for image in images)
 
-    def wanted(device: Device) -> set[tuple[str, str, bool]]:
-        shapes = [shape for shape in shapes_on(fleet, device, shapes_of) if passes(shape)]
-        # A group that a bare region would satisfy asks for no function.
-        if programs is None and any(shape.function is None for shape in shapes):
-            return set()
-        return {way for shape in shapes for way in ways(device, shape)}
+    def wanted(device: Device) -> set[_Way]:
+        if (repertoire := repertoire_of(device)) not in known:
+            shapes = list(filter(passes, repertoire.shapes))
+            # A group that a bare region would satisfy asks for no function.
+            is_bare = programs is None and any(shape.function is None for shape in shapes)
+            known[repertoire] = set() if is_bare else {way for shape in shapes for way in ways(device, shape)}
+        return known[repertoire]
 
     return wanted
 
