@@ -99,7 +99,7 @@ async def test_programming_takes_a_free_region_and_never_one_in_use(tmp_path):
         assert loaded() == ["x"]
 
         await nova.becomes((await nova.boot("x"))[1][0], state="Bound")
-        await nova.call("PATCH", fpga, programming(images["y"]))
+        await nova.call("PATCH", f"{fpga}/{fpga.split('/')[2]}", programming(images["y"]))
         assert loaded() == ["x", "y"]
         await nova.boot("x")
         await until(lambda: loaded() == ["x", "x"])

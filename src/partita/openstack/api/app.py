@@ -90,7 +90,8 @@ class Api:
     def _operation(self, method: str, parts: list[str]) -> tuple[Operation, str]:
         """And the name in its path."""
         name = parts[1] if len(parts) > 1 else ""
-        if (by_method := self._paths.get((parts[0], "{}", *parts[2:]) if name else (parts[0],))) is None:
+        shape = tuple("{}" if n % 2 and part == name else part for n, part in enumerate(parts))
+        if (by_method := self._paths.get(shape)) is None:
             raise NotFound("There is no such route.")
         if method not in by_method:
             raise NotAllowed(*by_method)

@@ -47,7 +47,8 @@ async def get_one(call: Call[Query, None]) -> Reply:
     return 200, _shown(call, fleet, card_of(fleet, "deployable", uuid_in(call.name)))
 
 
-@operation("PATCH", "deployables/{}/program", rule=ADMINS, body=Patch)
+# openstacksdk gives the UUID twice.
+@operation("PATCH", "deployables/{}/program", "deployables/{}/program/{}", rule=ADMINS, body=Patch)
 async def program(call: Call[Query, list[Step]]) -> Reply:
     """A preload, so it takes only a region that is not in use."""
     uuid, image = uuid_in(call.name), uuid_in(call.body[0].value[0].image_uuid, "image_uuid")
