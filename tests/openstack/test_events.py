@@ -1,13 +1,15 @@
 """Nova hears how each bind ended: after the commit, until it is delivered, and never both ways."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from fakes.nova_client import ARQS, REGION, TYPE_A, TYPE_B, new_uuid, nova_of, steps
 from fakes.openstack_services import Services
+from partita.core.accelerators import AcceleratorRequest
 from partita.openstack import events
-from support import until
+from support import Site, until
 
 SEND = "POST /os-server-external-events"
 
@@ -151,3 +153,26 @@ async def test_a_late_answer_about_one_bind_does_not_count_for_the_next(tmp_path
         go_on.set()
         await told(nova, arq)
         assert [one["server_uuid"] for one in services.events] == [first, second]
+
+
+async def test_a_pile_of_untold_requests_is_retried_a_few_at_a_time_and_then_all_told(tmp_path, services, monkeypatch):
+    def add(fleet, context):
+        for name in map(str, range(20)):
+            fleet.requests.put(name, AcceleratorRequest(name, "b", 0, {}, None, 0, instance=name, claim="gone"))
+        fleet.record(context, "requests-added", "for a test")
+
+    now = [0.0]
+    monkeypatch.setattr(events, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    async with Site(tmp_path) as site:
+        await site.ledger.write("test", add)
+        teller = events.Teller(site.ledger, services.cloud("nova").nova)
+        services.faults[SEND] = 403, {}
+        for calls in (1, 7, 13):
+            while await teller._round() == 0:
+                pass
+            assert services.count(SEND) == calls
+            now[0] += 100
+        services.faults.clear()
+        while await teller._round() == 0:
+            pass
+        assert (len(services.events), list(site.ledger.peek().requests.by("untold", True))) == (20, [])

@@ -45,7 +45,7 @@ async def upload(site, name, content, **params):
 
 async def image_of(site, name):
     async def look():
-        return (await site.http.get(f"/v1/bitstreams/{name}")).json().get("properties", {}).get("glance_id")
+        return (entry := (await site.ledger.recent()).bitstreams.get(name)) and entry.properties.get("glance_id")
 
     return await until(look)
 
@@ -81,35 +81,37 @@ async def test_an_upload_goes_to_glance_and_its_changes_follow(services):
         assert (await catalogue(site), services.images) == ({}, {})
 
 
-@pytest.mark.parametrize("call", ["GET /v2/images ", "POST /v2/images", "PUT /v2/images/", "GET /v2/images/"])
-async def test_lost_answers_and_a_restart_make_one_image(services, caplog, call):
+async def test_lost_answers_and_a_restart_make_one_image(services, caplog):
     async with site_with(services) as site:
-        services.faults[call] = lambda usual: usual() and (504, b"")
-        await upload(site, "v1", file())
-        await until(lambda: services.count(call) >= (1 if call.startswith("PUT") else 4))
-        await site.stop_server()
-        assert caplog.text.count("failed, and is tried again") <= 1
-        services.faults.clear()
-        await site.start_server()
-        image = await image_of(site, "v1")
-        assert (list(await catalogue(site)), list(services.images), services.files[image]) == (["v1"], [image], file())
+        for n, call in enumerate(("GET /v2/images ", "POST /v2/images", "PUT /v2/images/", "GET /v2/images/")):
+            services.calls.clear()
+            caplog.clear()
+            services.faults[call] = lambda usual: usual() and (504, b"")
+            await upload(site, f"v{n}", content := file(call.encode()))
+            await until(lambda call=call: services.count(call) >= (1 if call.startswith("PUT") else 4))
+            await site.stop_server()
+            assert caplog.text.count("failed, and is tried again") == 1 or call.startswith("PUT")
+            services.faults.clear()
+            await site.start_server()
+            assert services.files[await image_of(site, f"v{n}")] == content
+            assert (len(await catalogue(site)), len(services.images)) == (n + 1, n + 1)
 
 
-@pytest.mark.parametrize("status", ["saving", "killed", "active"])
-async def test_an_upload_that_glance_spoilt_is_made_again(services, monkeypatch, status):
+async def test_an_upload_that_glance_spoilt_is_made_again(services, monkeypatch):
     monkeypatch.setattr(mirror, "_STUCK_SECONDS", 0.05)
+    statuses = ["saving", "killed", "active"]
 
     def spoil(usual):
-        services.faults.clear()
         reply = usual()
-        next(iter(services.images.values())).update(status=status, size=1)
+        if statuses:
+            list(services.images.values())[-1].update(status=statuses.pop(), size=1)
         return reply
 
     services.faults["PUT "] = spoil
     async with site_with(services) as site:
         await upload(site, "v1", file())
         image = await image_of(site, "v1")
-        assert (list(await catalogue(site)), list(services.images), services.count("PUT ")) == (["v1"], [image], 2)
+        assert (list(await catalogue(site)), list(services.images), services.count("PUT ")) == (["v1"], [image], 4)
 
 
 async def test_two_replicas_make_one_image_and_one_entry(services, postgres):

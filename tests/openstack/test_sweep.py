@@ -3,8 +3,6 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-import pytest
-
 from fakes.nova_client import ARQS, TYPE_B, fault, new_uuid, nova_of, steps
 from fakes.openstack_services import Services
 from partita.core.accelerators import AcceleratorRequest
@@ -135,15 +133,16 @@ async def test_a_round_is_bounded_and_later_ones_reach_the_rest(tmp_path, monkey
         assert list((await scene.ledger.read()).requests) == ["r6"]
 
 
-@pytest.mark.parametrize("status", ["SHELVED_OFFLOADED", "BUILD"])
-async def test_what_a_failed_start_left_does_not_block_the_next_bind(tmp_path, status):
+async def test_what_a_failed_start_left_does_not_block_the_next_bind(tmp_path):
     async with scene_in(tmp_path) as scene:
-        (server, [old]), [new] = await scene.nova.boot("b"), await scene.nova.create("b")
-        patch = {new: steps(await scene.nova.offered(TYPE_B), server)}
-        scene.services.add_server(server, status, "host")
-        assert "has accelerator requests already" in fault(await scene.nova.send("PATCH", ARQS, patch), 400)
-        scene.services.add_server(server, status, None, "spawning")
-        fault(await scene.nova.send("PATCH", ARQS, {new_uuid(): patch[new]}), 404)
-        assert old in (await scene.ledger.read()).requests
-        await scene.nova.call("PATCH", ARQS, patch)
-        assert list((await scene.ledger.read()).requests) == [new]
+        server, [old] = await scene.nova.boot("b")
+        for status in ("SHELVED_OFFLOADED", "BUILD"):
+            [new] = await scene.nova.create("b")
+            patch = {new: steps(await scene.nova.offered(TYPE_B), server)}
+            scene.services.add_server(server, status, "host")
+            assert "has accelerator requests already" in fault(await scene.nova.send("PATCH", ARQS, patch), 400)
+            scene.services.add_server(server, status, None, "spawning")
+            fault(await scene.nova.send("PATCH", ARQS, {new_uuid(): patch[new]}), 404)
+            assert old in (await scene.ledger.read()).requests
+            await scene.nova.call("PATCH", ARQS, patch)
+            assert list((await scene.ledger.read()).requests) == [old := new]

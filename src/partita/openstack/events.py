@@ -5,9 +5,10 @@ The outcome is stored before it is sent. A claim can recover or go, and Nova mus
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -35,8 +36,10 @@ _FINAL = {200: "", 404: ", but has no such server", 422: ", but the server has n
 
 
 class _Retry(NamedTuple):
-    at: float
+    """They sort with the fewest failures first."""
+
     pause: float
+    at: float
 
 
 class Teller:
@@ -46,6 +49,8 @@ class Teller:
         self._outage = Outage("telling Nova of binds")
         # By server.
         self._retries: dict[str, _Retry] = {}
+        # No retry starts before this, so that many of them are no more of a load than a few.
+        self._calm_at = 0.0
 
     async def keep_up(self) -> NoReturn:
         self._ledger.listeners.append(self._note)
@@ -71,21 +76,22 @@ class Teller:
         if any(not one.outcome and _judge(fleet, one) for one in fleet.requests.by("untold", True)):
             await self._ledger.write(_WHO, _store_outcomes)
             fleet = await self._ledger.recent()
-        due: dict[str, list[AcceleratorRequest]] = {}
-        for one in fleet.requests.by("untold", True):
-            if one.instance and one.outcome and (judged := _judge(fleet, one)) and judged[0] == one.outcome:
-                due.setdefault(one.instance, []).append(one)
-        retries = self._retries = {server: retry for server, retry in self._retries.items() if server in due}
-        fresh = [server for server in due if server not in retries][:_SERVERS_IN_A_BATCH]
+        now, retries = time.monotonic(), self._retries
+        servers = {one.instance: None for one in fleet.requests.by("untold", True) if one.instance and one.outcome}
+        for server in retries.keys() - servers.keys():
+            del retries[server]
+        fresh = _sendable(fleet, (server for server in servers if server not in retries), _SERVERS_IN_A_BATCH)
+        is_calm = now >= self._calm_at
+        due = sorted((server for server in retries if is_calm and retries[server].at <= now), key=retries.__getitem__)
         # Each alone, since Nova fails a whole batch for one server, such as one in a cell that is down.
-        again = sorted(
-            (server for server in retries if retries[server].at <= time.monotonic()), key=retries.__getitem__
-        )
-        batches = [batch for batch in (fresh, *([server] for server in again[:_RETRIES_AT_A_TIME])) if batch]
-        await asyncio.gather(*(self._try({server: due[server] for server in batch}) for batch in batches))
-        if batches and not retries:
-            self._outage.end()
-        return 0 if batches else min((retry.at - time.monotonic() for retry in retries.values()), default=None)
+        again = [{server: its} for server, its in _sendable(fleet, due, _RETRIES_AT_A_TIME).items()]
+        if batches := [batch for batch in (fresh, *again) if batch]:
+            await asyncio.gather(*map(self._try, batches))
+            if not retries:
+                self._outage.end()
+            return 0
+        times = (max(retry.at, self._calm_at) for retry in retries.values())
+        return min((at - now for at in times if at > now), default=None)
 
     async def _try(self, batch: dict[str, list[AcceleratorRequest]]) -> None:
         with self._outage.survived():
@@ -93,10 +99,12 @@ class Teller:
             for server in batch:
                 self._retries.pop(server, None)
             return
+        now = time.monotonic()
+        self._calm_at = now + _FIRST_RETRY_SECONDS
         for server in batch:
             last = self._retries.get(server)
             pause = min(2 * last.pause, _LAST_RETRY_SECONDS) if last else _FIRST_RETRY_SECONDS
-            self._retries[server] = _Retry(time.monotonic() + pause, pause)
+            self._retries[server] = _Retry(pause, now + pause)
 
     async def _send(self, requests: Sequence[AcceleratorRequest]) -> None:
         events = [
@@ -123,6 +131,16 @@ def _judge(fleet: Fleet, request: AcceleratorRequest) -> tuple[Outcome, str] | N
     except Unattachable as error:
         return "failed", str(error)
     return "completed", "its claim is ready"
+
+
+def _sendable(fleet: Fleet, servers: Iterable[str], most: int) -> dict[str, list[AcceleratorRequest]]:
+    """By server. `completed` is held back unless it is still true."""
+
+    def is_true(request: AcceleratorRequest) -> bool:
+        return not request.told and (judged := _judge(fleet, request)) is not None and judged[0] == request.outcome
+
+    pairs = ((server, list(filter(is_true, fleet.requests.by("instance", server)))) for server in servers)
+    return dict(islice((pair for pair in pairs if pair[1]), most))
 
 
 def _store_outcomes(fleet: Fleet, context: Context) -> None:

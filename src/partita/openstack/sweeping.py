@@ -74,10 +74,9 @@ class Sweeper:
 
     async def _sweep(self, provider: str, bound: Sequence[AcceleratorRequest]) -> None:
         before = self._found.pop(provider, {})
-        path = f"/resource_providers/{provider}/allocations"
-        if (reply := await self._count(self._placement.request("GET", path, 200, 404))).status_code == 404:
+        allocated = await self._count(_allocations(self._placement, f"/resource_providers/{provider}/allocations"))
+        if allocated is None:
             return
-        allocated = reply.json()["allocations"]
         by_server: dict[str, list[AcceleratorRequest]] = {}
         for one in bound:
             if one.instance and one.instance not in allocated:
@@ -98,8 +97,8 @@ class Sweeper:
             await self._count(self._nova.request("GET", "/servers?all_tenants=1&limit=1", 200))
             self._is_admin = True
         if (shown := await self._count(_show(self._nova, server))) is None:
-            reply = await self._count(self._placement.request("GET", f"/allocations/{quote(server, safe='')}", 200))
-            return None if reply.json()["allocations"] else f"the server {server} is gone"
+            allocated = await self._count(_allocations(self._placement, f"/allocations/{quote(server, safe='')}"))
+            return f"the server {server} is gone" if allocated == {} else None
         if shown["status"] in _AT_REST and not shown[_TASK] and not is_same_host(shown[_HOST] or "", host):
             return f"the server {server} has left {host}"
         return None
@@ -108,7 +107,7 @@ class Sweeper:
         self._calls += 1
         try:
             return await call
-        except CloudError:
+        except Exception:
             self._calls += _CALLS_FOR_A_FAILURE
             self._failures += 1
             raise
@@ -125,6 +124,12 @@ async def make_way(ledger: Ledger, nova: Endpoint, write: Write, bindings: Seque
                 shown = await _show(nova, server)
                 if shown and shown["status"] in ("BUILD", "SHELVED_OFFLOADED") and shown[_HOST] is None:
                     await _delete(write, old, f"the server {server} is on no host, and is being placed again")
+
+
+async def _allocations(placement: Endpoint, path: str) -> dict[str, object] | None:
+    """None for a 404, which says nothing of any server."""
+    reply = await placement.request("GET", path, 200, 404)
+    return dict(reply.json()["allocations"]) if reply.status_code == 200 else None
 
 
 async def _show(nova: Endpoint, server: str) -> dict[str, Any] | None:

@@ -77,8 +77,8 @@ def _fitness(
             problems.append(f"group {number} has {program}, which no device with its class and traits can hold")
         elif decoys := sorted({f"{shape.profile} of {setup.model.name}" for setup, shape in passing - able}):
             warnings.append(
-                f"group {number} also matches {some_of(decoys)}, which cannot hold {program}; if Nova picks that, the "
-                "bind fails, so require the function's trait, or the region's with CUSTOM_PARTITA_PROGRAMMABLE"
+                f"group {number} also matches {some_of(decoys)}, which cannot hold {program}. Require the function's "
+                "trait, or the region's with CUSTOM_PARTITA_PROGRAMMABLE, so that Nova never picks that"
             )
     if not problems and not any(all(able & host for able in serving) for host in hosts):
         problems.append("no one node has devices for all of its groups")
