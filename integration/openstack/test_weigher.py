@@ -1,0 +1,85 @@
+"""The weigher, inside Nova."""
+
+import json
+import socket
+
+import pytest
+
+from stack import fleets
+from stack.configuration import PARTITA_TOKEN
+from stack.waiting import until
+
+UNIT = fleets.function("AZ", "CUSTOM_FPGA_VF")
+
+# Nova's own handler and objects, on two hosts, three times for each of two requests.
+WEIGH = """
+import json, sys, types
+from nova import conf, objects
+from nova.scheduler import weights
+objects.register_all()
+handler = weights.HostWeightHandler()
+(kind,) = handler.get_matching_classes(["partita_weigher.weigher.LoadedFunctionWeigher"])
+conf.CONF(args=[], default_config_files=[sys.argv[1]])
+weigher = kind()
+hosts = [types.SimpleNamespace(host=name, nodename=name, aggregates=[]) for name in ("compute1", "compute2")]
+for specs in ({}, {"accel:device_profile": "az"}):
+    request = objects.RequestSpec(flavor=objects.Flavor(extra_specs=specs))
+    for _ in range(3):
+        print(json.dumps([one.weight for one in handler.get_weighed_objects([weigher], hosts, request)]))
+"""
+
+
+def host_of(server):
+    assert server["status"] == "ACTIVE", server.get("fault")
+    return server["OS-EXT-SRV-ATTR:host"]
+
+
+def wait_until_the_weigher_asks(compute):
+    """An earlier test may have killed Partita under it."""
+
+    def is_asking():
+        log = (compute.cloud.folder / "nova-scheduler.log").read_text()
+        if log.rfind("weighed without Partita") <= log.rfind("Partita answers again"):
+            return True
+        compute.delete(compute.boot("bare")["id"])
+        return False
+
+    until(is_asking, "the weigher to ask Partita again")
+
+
+def test_servers_go_where_their_function_is_loaded_though_nova_would_spread_them(compute):
+    compute.start_partita(fleets.fpgas(compute1={}, compute2={}))
+    compute.add_flavor("bare", {"resources:FPGA": "1", "trait:CUSTOM_PARTITA_PROFILE_HALF": "required"})
+    compute.add_flavor("az", UNIT)
+    compute.add_flavor("ay", {"resources:FPGA": "1", "accel:function_name": "AY"})
+    wait_until_the_weigher_asks(compute)
+
+    spread = [compute.boot("bare") for _ in range(2)]
+    assert len({host_of(one) for one in spread}) == 2
+    compute.delete(*(one["id"] for one in spread))
+
+    # The first loads two units.
+    first, second = compute.boot("az"), compute.boot("az")
+    assert host_of(first) == host_of(second)
+
+    # AY is loaded on the other host, which then becomes the busier one.
+    ay = compute.boot("ay")
+    assert host_of(ay) != host_of(first)
+    compute.delete(first["id"], second["id"], ay["id"])
+    compute.add_flavor("plain", accelerated=False)
+    plain = [compute.boot("plain") for _ in range(2)]
+    compute.delete(*(one["id"] for one in plain if host_of(one) != host_of(ay)))
+    assert host_of(compute.boot("ay")) == host_of(ay)
+
+
+def test_scheduling_goes_on_after_one_call_that_is_never_answered(cloud, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        (tmp_path / "nova.conf").write_text(f"[partita]\nurl = {url}\ntoken = {PARTITA_TOKEN}\ntimeout = 2\n")
+        done = cloud.services.run("python", "-c", WEIGH, tmp_path / "nova.conf")
+        silent.setblocking(False)
+        with silent.accept()[0] as call:
+            assert b"device_profile=az" in call.recv(4096)
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+    assert [json.loads(line) for line in done.stdout.splitlines()] == [[0, 0]] * 6
