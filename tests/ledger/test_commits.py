@@ -95,6 +95,29 @@ async def test_a_commit_whose_outcome_is_unknown_is_settled_by_the_store(tmp_pat
         assert (await site.ask("whole", wait=0, name="job")).status_code == (200 if stored else 201)
 
 
+async def test_a_reader_who_waits_for_a_commit_that_cannot_be_settled_is_answered(tmp_path, monkeypatch):
+    monkeypatch.setattr("partita.server.upkeep._keep_time", lambda *_: asyncio.Event().wait())
+    async with Site(tmp_path) as site:
+        await site.report("n", gpu(0))
+        committing, go_on = threading.Event(), threading.Event()
+
+        def cut(*_):
+            committing.set()
+            go_on.wait(30)
+            site.store.close()
+            site.sql("ALTER TABLE head RENAME TO elsewhere")
+            raise StoreError("lost its connection")
+
+        monkeypatch.setattr(site.store, "commit", cut)
+        write = asyncio.create_task(site.ledger.write("test", claiming("job")))
+        await until(committing.is_set)
+        read = asyncio.create_task(site.ledger.recent())
+        await asyncio.sleep(0)
+        go_on.set()
+        await until(read.done)
+        assert [type(task.exception()) for task in (write, read)] == [StoreError, StoreError]
+
+
 async def test_a_command_with_a_bug_fails_alone_and_leaves_nothing(tmp_path):
     def buggy(fleet, context):
         claiming("half-made")(fleet, context)

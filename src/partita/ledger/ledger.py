@@ -12,7 +12,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from partita.core.changes import Context
@@ -37,7 +37,7 @@ _WORTH_A_COMMIT = 16
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Command:
     who: str
     run: Callable[[Fleet, Any], Any]
@@ -45,6 +45,14 @@ class _Command:
     # It is given the store in place of a context, and a transaction of its own.
     aside: bool = False
     result: Any = None
+    error: Exception | None = None
+
+
+@dataclass(slots=True)
+class _Readers:
+    """Those who wait for the same turn. One that is cancelled leaves nothing behind."""
+
+    served: asyncio.Event = field(default_factory=asyncio.Event)
     error: Exception | None = None
 
 
@@ -70,8 +78,9 @@ class Ledger:
         self.shared = store.database.shared
         self.replica = new_id()[:13] if self.shared else LOCAL
         self._waiting: deque[_Command] = deque()
-        self._readers: list[asyncio.Future[None]] = []
+        self._readers: list[_Readers] = []
         self._writer: asyncio.Task[None] | None = None
+        # Clear only during a turn.
         self._turn_end = asyncio.Event()
         self._arrivals, self._expected = Watch(), 0
         self._failure = ""
@@ -101,7 +110,7 @@ class Ledger:
     async def recent(self) -> Fleet:
         """As `read`, but the last moments' writes through other replicas may be missing."""
         while not self._memory.committed:
-            await (self._turn_end.wait() if self._writer else self._look())
+            await (self._look() if self._turn_end.is_set() else self._turn_end.wait())
         return self._memory.fleet
 
     async def write(self, who: str, command: Callable[[Fleet, Context], T]) -> T:
@@ -109,19 +118,13 @@ class Ledger:
 
         A command raises Rejected only before it changes anything, and may be run again if its batch is
         undone. What it returns must not be a live part of the fleet. StoreError means that it may or
-        may not have been stored.
+        may not have been stored. If the caller is cancelled before the command is decided, it never is.
         """
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Command(who, command, future))
-        self._start()
-        return await future
+        return await self._queue(who, command, aside=False)
 
     async def aside(self, work: Callable[[Fleet, Store], T]) -> T:
         """A transaction of its own, for what is not in memory. It runs in a thread, and should be short."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Command("", work, future, aside=True))
-        self._start()
-        return await future
+        return await self._queue("", work, aside=True)
 
     async def history(
         self, matching: Mapping[str, str], after: int | None, limit: int, newest_first: bool
@@ -151,10 +154,25 @@ class Ledger:
             await self._writer
         self._memory.close()
 
-    def _look(self) -> asyncio.Future[None]:
-        self._readers.append(future := asyncio.get_running_loop().create_future())
+    async def _queue(self, who: str, run: Callable[[Fleet, Any], T], aside: bool) -> T:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(command := _Command(who, run, future, aside))
         self._start()
-        return future
+        try:
+            return await future
+        except asyncio.CancelledError:
+            with suppress(ValueError):
+                self._waiting.remove(command)
+            raise
+
+    async def _look(self) -> None:
+        if not self._readers:
+            self._readers.append(_Readers())
+        readers = self._readers[-1]
+        self._start()
+        await readers.served.wait()
+        if readers.error:
+            raise readers.error
 
     def _start(self) -> None:
         if self._writer is None:
@@ -169,6 +187,7 @@ class Ledger:
             readers, self._readers = self._readers, []
             batch: list[_Command] = []
             failure = None
+            self._turn_end.clear()
             try:
                 try:
                     await self._turn(batch)
@@ -191,12 +210,12 @@ class Ledger:
                     batch, self._waiting = list(self._waiting), deque()
                 for command in batch:
                     command.error = error
-            for reader in readers:
-                _answer(reader, None, failure)
+            for some in readers:
+                some.error = failure
+                some.served.set()
             for command in batch:
                 _answer(command.future, command.result, command.error)
             self._turn_end.set()
-            self._turn_end = asyncio.Event()
             if (expected := min(len(batch) + len(self._waiting), _WORTH_A_COMMIT)) > 1 and batch:
                 await self._gather(expected)
             # So that those who were waiting read before memory is ahead again.
