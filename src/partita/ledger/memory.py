@@ -6,7 +6,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from partita.core.changes import Changes
@@ -100,10 +99,7 @@ class Memory:
             await self.discard()
             raise
         if not (rows or changes):
-            self.committed = True
-            # The answers stand, even if the lock has to go with the connection.
-            with suppress(StoreError):
-                await self._briefly(self._store.end, "ROLLBACK")
+            await self._let_go()
             return
         position = before.position + 1 + sum(map(len, rows.values()))
         head = Head(before.revision + bool(changes), tag, position, fleet.epoch, before.ledger)
@@ -116,13 +112,21 @@ class Memory:
             # Under the lock, because a slow COMMIT can still be going on when its connection is cut.
             try:
                 is_stored = tag in await self.lock()
-                await self._briefly(self._store.end, "ROLLBACK")
+                await (self._let_go() if is_stored else self._briefly(self._store.abandon))
             except StoreError:
                 raise error from None
             if not is_stored:
                 raise
             return
         self._publish(head, changes, changes.wanted)
+
+    async def _let_go(self) -> None:
+        """Readers wait too, since what was found under the lock may not be durable until this returns."""
+        self.committed = False
+        try:
+            await self._briefly(self._store.let_go)
+        finally:
+            self.committed = True
 
     async def discard(self) -> None:
         """End the transaction, and read everything again."""
@@ -137,6 +141,9 @@ class Memory:
             return
         try:
             self.fleet.set_epoch(news.head.epoch)
+            # One that is here already may differ in `reported`.
+            for digest, _ in news.rows.get("models", ()):
+                self.fleet.drop_model(digest)
             read_rows(self.fleet, news.rows)
         except Exception:
             self._spoilt, self.committed = True, False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Column, Connection, Engine
+from sqlalchemy import Column, Connection, Engine, Table
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
@@ -62,6 +62,14 @@ class Database(ABC):
     @abstractmethod
     def lock(self, cursor: DBAPICursor) -> Sequence[Any] | None:
         """Begin with the write lock, and give the row of READ_HEAD. Raises LockBusy, with no transaction left open."""
+
+    @abstractmethod
+    def end(self, cursor: DBAPICursor, how: str) -> None:
+        """COMMIT or ROLLBACK. It raises unless a commit is as durable as the database is set to make it."""
+
+    @abstractmethod
+    def next_id(self, table: Table) -> str:
+        """For an UPDATE: the id that a new row would get."""
 
     @abstractmethod
     def unpacked(self, columns: Sequence[Column[Any]]) -> str:

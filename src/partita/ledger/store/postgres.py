@@ -8,7 +8,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
-from sqlalchemy import URL, Column, Connection, create_engine
+from sqlalchemy import URL, Column, Connection, Table, create_engine
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 from partita.ledger.store.database import READ_HEAD, Database, LockBusy, Statement, StoreError
@@ -30,6 +30,7 @@ _SETTINGS = f"""
     SET application_name = '{_STORE}';
     SET lock_timeout = '250ms';  -- One try. Reads are served between tries.
     SET default_transaction_isolation = 'read committed';
+    SET client_min_messages = warning;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     -- Rows are found by key. A plan that was made while a table was small would go on scanning it.
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
@@ -92,6 +93,24 @@ class Postgres(Database):
             raise LockBusy("cannot lock the ledger: another session holds its lock") from None
         cursor.nextset()
         return cursor.fetchone()
+
+    def end(self, cursor: Any, how: str) -> None:
+        # A COMMIT that is cancelled while it waits for a standby succeeds, with only a warning.
+        warned_by: list[str | None] = []
+
+        def note(warning: psycopg.errors.Diagnostic) -> None:
+            warned_by.append(warning.source_function)
+
+        cursor.connection.add_notice_handler(note)
+        try:
+            cursor.execute(how)
+        finally:
+            cursor.connection.remove_notice_handler(note)
+        if "SyncRepWaitForLSN" in warned_by:
+            raise StoreError("cannot commit to the ledger: the wait for a standby was cancelled")
+
+    def next_id(self, table: Table) -> str:
+        return "excluded.id"
 
     def unpacked(self, columns: Sequence[Column[Any]]) -> str:
         types = (column.type.compile(self.engine.dialect) for column in columns)

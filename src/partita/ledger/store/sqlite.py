@@ -7,7 +7,7 @@ from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Column, Connection, create_engine, event
+from sqlalchemy import URL, Column, Connection, Table, create_engine, event
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 from partita.ledger.store.database import READ_HEAD, Database, LockBusy, Statement, StoreError
@@ -68,6 +68,12 @@ class Sqlite(Database):
             raise
         cursor.execute(READ_HEAD)
         return cursor.fetchone()
+
+    def end(self, cursor: DBAPICursor, how: str) -> None:
+        cursor.execute(how)
+
+    def next_id(self, table: Table) -> str:
+        return f"(SELECT max(id) + 1 FROM {table.name})"
 
     def unpacked(self, columns: Sequence[Column[Any]]) -> str:
         values = ", ".join(f"json_extract(value, '$[{i}]')" for i in range(len(columns)))

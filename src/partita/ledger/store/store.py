@@ -25,6 +25,7 @@ _ROWS_AT_A_TIME = 2000
 _ADD_COMMIT = "INSERT INTO commits (position, previous, tag, body) VALUES (?, ?, ?, ?)"
 _TRIM_LOG = "DELETE FROM commits WHERE position < ?"
 _MOVE_HEAD = "UPDATE head SET revision = ?, tag = ?, position = ?, epoch = ?"
+_TOUCH_HEAD = "UPDATE head SET tag = tag"
 
 
 class Head(NamedTuple):
@@ -74,6 +75,7 @@ class Store:
         self.database = database
         self._connection: PoolProxiedConnection | None = None
         self._has_lock = False
+        self._has_written = False
         self._sql = {name: self._statements(table) for name, table in tables.KEYED.items()}
         self._add_history = self._insert(tables.history, [c.name for c in tables.history.c if c.name != "id"])
 
@@ -84,8 +86,10 @@ class Store:
         names = tables.keys_of(table)
         keys = ", ".join(names)
         listed = f"FROM {table.name} WHERE ({keys}) IN ({self.database.unpacked([table.c[n] for n in names])})"
+        # A model that is written again becomes the newest of its name.
+        again = "body = excluded.body" + (f", id = {self.database.next_id(table)}" if table is tables.models else "")
         return _Statements(
-            f"{self._insert(table, [*names, 'body'])} ON CONFLICT ({keys}) DO UPDATE SET body = excluded.body",
+            f"{self._insert(table, [*names, 'body'])} ON CONFLICT ({keys}) DO UPDATE SET {again}",
             f"DELETE {listed}",
             f"SELECT id, {keys}, body {listed}",
             f"SELECT id, {keys}, body FROM {table.name} WHERE id > ? ORDER BY id LIMIT {_ROWS_AT_A_TIME}",
@@ -93,7 +97,8 @@ class Store:
 
     def close(self) -> None:
         """Also ends any transaction. The next call connects again."""
-        connection, self._connection, self._has_lock = self._connection, None, False
+        connection, self._connection = self._connection, None
+        self._has_lock = self._has_written = False
         if connection:
             connection.invalidate()
 
@@ -226,11 +231,27 @@ class Store:
             for statement in self.database.together(writes):
                 self._run(*statement)
         self.end("COMMIT")
+        self._has_written = True
+
+    def let_go(self) -> None:
+        """End a transaction that changes nothing, with all that it has read known to be durable.
+
+        PostgreSQL shows a commit whose session was ended while it waited for a standby, which may still lack it. A
+        later write waits for both, so each connection makes one before anything is acknowledged.
+        """
+        if self._has_written or not self.database.shared:
+            # The answers stand, even if the lock has to go with the connection.
+            self.abandon()
+            return
+        with self._connected("cannot write to the ledger"):
+            self._run(_TOUCH_HEAD)
+        self.end("COMMIT")
+        self._has_written = True
 
     def end(self, how: str) -> None:
         with self._connected("cannot commit to the ledger"):
             self._has_lock = False
-            self._run(how)
+            self.database.end(self._cursor, how)
 
     def put_part(self, checksum: str, part: int, content: bytes) -> None:
         """A crash may have left the same part already."""
