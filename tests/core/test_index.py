@@ -1,5 +1,8 @@
 """The index is only a cache: whatever it has been through, it answers as a new one would."""
 
+import gc
+import tracemalloc
+
 import pytest
 from core.hardware import A100, card, spec
 from core.properties import check_claim, outcome, rebuilt
@@ -8,6 +11,7 @@ from msgspec.structs import replace
 
 from partita.core.allocator.views import Filter
 from partita.core.attributes import Bounds
+from partita.core.granting import decide
 from partita.core.offline import OfflineFleet
 from partita.core.requests import ClaimSpec
 
@@ -59,6 +63,21 @@ def test_an_index_under_churn_equals_a_new_one(seed):
 
 def racks(nodes):
     return OfflineFleet([A100], [], {f"host-{n}": [card(A100, attributes={"rack": n})] for n in range(nodes)})
+
+
+def test_large_filters_are_not_kept():
+    offline = racks(30)
+    tracemalloc.start()
+    try:
+        for n in range(30):
+            others = [f"{n}-{i}".ljust(1000, "x") for i in range(1000)]
+            asked = spec({"profile": "whole", "where": {"rack": {"in": [n, *others]}}}, policy="spread")
+            assert decide(offline.fleet, asked)[0].device.node.name == f"host-{n}"
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 15 * 2**20
 
 
 def test_a_filter_that_most_devices_pass_earns_no_view():

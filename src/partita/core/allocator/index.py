@@ -21,6 +21,8 @@ from partita.core.requests import ClaimSpec, Request
 _MOST_NEEDS = 1024
 _MOST_VIEWS = 1024
 _MOST_VIEWS_OF_A_DEVICE = 8  # on average
+# For the needs' keys, and for the views'. One that is larger stays alone, and only until the next is made.
+_MOST_KEY_BYTES = 2**20
 
 
 class Index:
@@ -39,6 +41,7 @@ class Index:
         self.devices_of_model: Counter[str] = Counter()
         self._setups: dict[tuple[str, tuple[str, ...] | None, bool], Setup] = {}
         self._needs: dict[bytes, Need] = {}
+        self._need_bytes = 0
         # These two are built for the filters and keys that claims really use, and kept current from then on.
         self._views: dict[bytes, View] = {}
         self._by_value: dict[str, dict[Hashable, set[int]]] = {}
@@ -113,8 +116,9 @@ class Index:
         key = json.encode((request.profile, request.function, request.where, spec.use, spec.raw))
         need = self._needs.get(key)
         if need is None:
-            if len(self._needs) >= _MOST_NEEDS:
+            if len(self._needs) >= _MOST_NEEDS or self._need_bytes + len(key) > _MOST_KEY_BYTES:
                 self._needs.clear()
+            self._need_bytes = len(key) + (self._need_bytes if self._needs else 0)
             need = Need(request, spec.use, spec.raw, self.models.values(), self.bitstreams.values(), self.device_keys)
             self._needs[key] = need
         return need
@@ -135,7 +139,7 @@ class Index:
         view = self._views.pop(filter.key, None)
         if view is None:
             view = View(filter, sorted(self.candidates(filter), reverse=True))
-            self._make_room(len(view.unseen))
+            self._make_room(view)
         self._views[filter.key] = view
         for device in self._go_through(view.unseen) if view.unseen else ():
             if filter.passes(device):
@@ -149,12 +153,15 @@ class Index:
             if device := self.devices.get(unseen.pop()):
                 yield device
 
-    def _make_room(self, size: int) -> None:
+    def _make_room(self, new: View) -> None:
         """Drop the views that were used longest ago."""
-        size += sum(view.size + len(view.unseen) for view in self._views.values())
-        while self._views and (len(self._views) >= _MOST_VIEWS or size > _MOST_VIEWS_OF_A_DEVICE * len(self.devices)):
-            oldest = self._views.pop(next(iter(self._views)))
+        views, most = self._views, _MOST_VIEWS_OF_A_DEVICE * len(self.devices)
+        size = sum(view.size + len(view.unseen) for view in (new, *views.values()))
+        key_bytes = sum(map(len, views), len(new.filter.key))
+        while views and (len(views) >= _MOST_VIEWS or size > most or key_bytes > _MOST_KEY_BYTES):
+            oldest = views.pop(next(iter(views)))
             size -= oldest.size + len(oldest.unseen)
+            key_bytes -= len(oldest.filter.key)
             oldest.drop()
 
     def candidates(self, filter: Filter) -> Collection[int]:

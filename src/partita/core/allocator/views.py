@@ -86,7 +86,7 @@ class View:
 
     def drop(self) -> None:
         """Its devices still name it, since telling them all would take as long as building it did."""
-        self.is_dropped = True
+        self.is_dropped, self.filter = True, EVERY_DEVICE
         self.shelves, self.unseen, self._rankings, self._tallies = {}, [], {}, {}
 
     def move(self, ordinal: int, old: tuple[Shelf, ...], new: tuple[Shelf, ...]) -> None:
