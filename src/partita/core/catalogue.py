@@ -5,17 +5,23 @@ from collections.abc import Collection, Iterable
 from partita.core.changes import Context
 from partita.core.errors import InUse, Invalid, NameTaken
 from partita.core.fleet import Fleet
-from partita.core.model import Bitstream, Model, check_model
+from partita.core.model import DIGEST_PREFIX, Bitstream, Model, check_model
+
+
+def find_model(fleet: Fleet, name: str) -> Model | None:
+    """By digest or by name. A stored model may be named like a digest, and must not stand in for that one."""
+    return (fleet.models if name.startswith(DIGEST_PREFIX) else fleet.newest_models).get(name)
 
 
 def add_model(fleet: Fleet, context: Context, model: Model) -> bool:
     """False if the ledger has it already."""
-    check_model(model)
-    if model.digest in fleet.models:
-        return False
-    fleet.put_model(model)
-    fleet.record(context, "model-added", f"{model.name} is {model.digest}")
-    return True
+    old = fleet.models.get(model.digest)
+    if old is None:
+        check_model(model)
+    if old is None or (old.reported and not model.reported):
+        fleet.put_model(model)
+        fleet.record(context, "model-added", f"{model.name} is {model.digest}")
+    return old is None
 
 
 def add_bitstreams(fleet: Fleet, context: Context, bitstreams: Collection[Bitstream]) -> None:

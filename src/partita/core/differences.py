@@ -7,6 +7,7 @@ from msgspec import json
 from msgspec.structs import astuple, replace
 
 from partita.core.attributes import check_attributes, spell
+from partita.core.catalogue import find_model
 from partita.core.devices import Device, Node
 from partita.core.errors import Invalid, UnknownModels, suggest
 from partita.core.fleet import Fleet
@@ -41,9 +42,9 @@ def _changed(fleet: Fleet, known: Mapping[str, Device], reports: Sequence[Device
                 raise Invalid(f"two devices have the {field} {value!r}", ("devices", i, field))
             seen.add(value)
         if report.model not in fleet.models:
-            if report.model not in fleet.newest_models:
+            if (model := find_model(fleet, report.model)) is None:
                 raise _unknown_models(fleet, reports, i)
-            report = replace(report, model=fleet.newest_models[report.model].digest)
+            report = replace(report, model=model.digest)
         if len(report.loaded) > 1 or len(report.foreign) > 1:
             report = replace(
                 report, loaded=(*sorted(report.loaded, key=_encode),), foreign=(*sorted(report.foreign, key=_encode),)
@@ -57,7 +58,7 @@ def _changed(fleet: Fleet, known: Mapping[str, Device], reports: Sequence[Device
 
 
 def _unknown_models(fleet: Fleet, reports: Sequence[DeviceReport], first: int) -> UnknownModels:
-    unknown = {r.model: None for r in reports if r.model not in fleet.models and r.model not in fleet.newest_models}
+    unknown = {report.model: None for report in reports if find_model(fleet, report.model) is None}
     name = reports[first].model
     problem = f"unknown model {name!r}.{suggest(name, fleet.newest_models)}"
     return UnknownModels(problem, ("devices", first, "model"), list(unknown))

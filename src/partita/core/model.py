@@ -15,6 +15,7 @@ from partita.core.names import Name, Text, Word
 MAX_SLOTS = 256
 MAX_POSITIONS = 2048
 MAX_INSTANCES = 4096
+DIGEST_PREFIX = "sha256:"
 
 Use = Literal["host", "vm"]
 _DEFAULT_LAYOUT = "default"
@@ -86,7 +87,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
     def digest(self) -> str:
         """Names the content, whatever the order of its keys."""
         content = json.encode(replace(self, reported=False), order="deterministic")
-        return "sha256:" + hashlib.sha256(content).hexdigest()[:32]
+        return DIGEST_PREFIX + hashlib.sha256(content).hexdigest()[:32]
 
     @cached_property
     def layouts(self) -> tuple[str, ...]:
@@ -172,6 +173,8 @@ class Bitstream(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 
 def check_model(model: Model, path: Path = ()) -> None:
     """Refuse a model that contradicts itself. Types and ranges are checked when it is decoded."""
+    if model.name.startswith(DIGEST_PREFIX):
+        raise Invalid(f"a name that starts with {DIGEST_PREFIX!r} would pass for a digest", (*path, "name"))
     check_attributes(model.attributes, (*path, "attributes"))
     if (n := model.positions) > MAX_POSITIONS:
         raise Invalid(f"the profiles have {n:,} starts in all, and the limit is {MAX_POSITIONS:,}", (*path, "profiles"))

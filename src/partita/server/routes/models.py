@@ -28,7 +28,7 @@ async def list_models(call: Call[Paged, None]) -> Reply:
 async def get_model(call: Call[Query, None]) -> Reply:
     """The model with this digest, or the newest with this name."""
     fleet = await call.read()
-    model = fleet.models.get(call.name) or fleet.newest_models.get(call.name)
+    model = catalogue.find_model(fleet, call.name)
     if model is None:
         raise NotFound(f"There is no model {call.name!r}.{suggest(call.name, fleet.newest_models)}")
     return 200, views.model(fleet, model)
@@ -38,7 +38,7 @@ async def get_model(call: Call[Query, None]) -> Reply:
 async def add_model(call: Call[Query, Model]) -> Reply:
     """Add a model. Models never change: other content under the same name is another model.
 
-    The name then means the new one, unless an agent's token sent it.
+    The name then means the new one, unless only agents' tokens have sent it.
     """
     model = replace(call.body, reported=call.token.role == "agent")
 
