@@ -5,9 +5,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from ledger.ledgers import to_first_schema
+from msgspec import json
 
 import stores
 from fakes.bitstreams import gbs
+from partita.core.model import Model, Profile
+from partita.core.sessions import new_epoch
 from partita.ledger.store import tables
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.opening import database_at, opened
@@ -33,6 +36,39 @@ async def test_a_ledger_with_the_first_schema_opens_whole_and_takes_files(tmp_pa
         }
         assert (await site.get(f"/v1/claims/{claim['name']}"), await site.history()) == (claim, history)
         assert (await site.http.post("/v1/bitstreams/a/file", content=gbs())).status_code == 201
+
+
+async def test_an_older_ledgers_claims_are_of_its_epoch_unless_they_are_from_before_a_restore(tmp_path):
+    async with Site(tmp_path, db=tmp_path / "ledger.db") as site:
+        for name in ("before", "after"):
+            await site.ledger.write("test", lambda fleet, context: new_epoch(fleet, context, "restored"))
+            await site.report("n", gpu(0))
+            await site.claim("1g.5gb", wait=0, name=name)
+    site.sql("UPDATE claims SET body = json_remove(body, '$.epoch')")
+    to_first_schema(site.database)
+    async with Site(tmp_path, db=site.database) as site:
+        fleet = await site.ledger.read()
+        in_use = {claim.name: claim.may_be_in_use(fleet.epoch) for claim in fleet.claims.values()}
+        assert in_use == {"before": True, "after": False}
+
+
+async def test_limits_on_what_comes_in_do_not_apply_to_what_is_stored(tmp_path):
+    attach = {"type": "x", "list": ["a"] * 1025}
+    large = Model("large", "gpu", slots=256, profiles={f"p{i}": Profile(starts=(*range(256),)) for i in range(9)})
+    async with Site(tmp_path) as site:
+        await site.report("n", gpu(0))
+        await site.claim("whole", wait=0, name="job")
+        status = {"grant": "g", "status": "ready", "attach": attach}
+        assert (await site.http.put("/v1/nodes/n", json={"devices": [], "grants": [status]})).status_code == 400
+        assert (await site.http.post("/v1/models", content=json.encode(large))).status_code == 400
+    claim = json.decode(site.sql("SELECT body FROM claims")[0][0])
+    claim["state"] = "ready"
+    claim["grants"][0] |= {"attach": attach, "confirmed": True}
+    site.sql("UPDATE claims SET body = ?", json.encode(claim).decode())
+    site.sql("INSERT INTO models (digest, body) VALUES (?, ?)", large.digest, json.encode(large).decode())
+    async with Site(tmp_path) as site:
+        assert (await site.get("/v1/claims/job"))["grants"][0]["attach"] == attach
+        assert (await site.http.post("/v1/models", content=json.encode(large))).status_code == 200
 
 
 def test_commits_reach_the_disk(tmp_path):

@@ -15,9 +15,8 @@ from partita.agent.journal import Entry, Journal, JournalError
 from partita.agent.ownership import is_another_card, obstacle, occupants, overlap, recognised, taken_over
 from partita.agent.settings import AgentSettings, under_rules, why_unmanaged
 from partita.api.agents import Order, WantedGrant
-from partita.core.claims import Attach
 from partita.core.inventory import DeviceReport, Foreign
-from partita.core.messages import GrantStatus
+from partita.core.messages import GrantStatus, NewAttach
 
 _LONGEST_CAUSE = 1000
 
@@ -244,7 +243,7 @@ class Keeper:
 
     async def _confirm(self, driver: Driver, order: Order, handle: str) -> None:
         try:
-            attach = json.decode(json.encode(await driver.verify(order, handle)), type=Attach)
+            attach = json.decode(json.encode(await driver.verify(order, handle)), type=NewAttach)
         except (ValidationError, UnicodeError) as error:
             # The server would refuse the node's whole report.
             raise DriverError(f"the driver's attach details are malformed: {error}") from None

@@ -11,7 +11,7 @@ from partita.core.requests import ClaimSpec
 
 State = Literal["reserved", "ready", "lost", "failed", "releasing"]
 # What a consumer needs to use a grant. It always has a `type`.
-Attach = Annotated[dict[Word, Text | int | bool | Annotated[list[Text], Meta(max_length=1024)]], Meta(max_length=32)]
+Attach = Annotated[dict[Word, Text | int | bool | list[Text]], Meta(max_length=32)]
 
 TRANSITIONS: dict[State, tuple[State | Literal["gone"], ...]] = {
     "reserved": ("ready", "lost", "failed", "releasing"),

@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from partita.core.claims import Attach
 from partita.core.inventory import DeviceReport
 from partita.core.names import Text, Word
 
 Number = Annotated[int, Meta(ge=0, le=2**53)]
+# `Attach` as it may come in. A ledger from an earlier release can hold longer lists.
+NewAttach = Annotated[dict[Word, Text | int | bool | Annotated[list[Text], Meta(max_length=1024)]], Meta(max_length=32)]
 
 
 class Seen(Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,7 +48,7 @@ class GrantStatus(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
     grant: Word
     status: Literal["building", "ready", "trouble", "blocked", "released"]
-    attach: Attach | None = None
+    attach: NewAttach | None = None
     handle: Text | None = None
     cause: Text | None = None
     # With `trouble`: the fault is the bitstream's, so the device is not to blame and no other would do better.

@@ -1,4 +1,4 @@
-"""The change log, replicas' leases, projects and tokens. A node's row says who hears it."""
+"""The change log, replicas' leases, projects and tokens. A node's row says who hears it, and a claim's its epoch."""
 
 import json
 
@@ -7,6 +7,12 @@ from alembic import op
 
 revision = "0003"
 down_revision = "0002"
+
+# Those from before the last restore keep epoch 0, since they may have been ready in the time that was lost.
+_MADE_IN_THIS_EPOCH = """
+    SELECT claim_id FROM history WHERE claim_id IS NOT NULL GROUP BY claim_id
+    HAVING min(id) > (SELECT max(id) FROM history WHERE what = 'new-epoch')
+"""
 
 
 def upgrade() -> None:
@@ -31,3 +37,9 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE nodes SET body = :body WHERE id = :id"), rows)
         connection.execute(sa.text("INSERT INTO replicas (name, body) VALUES ('local', '{}')"))
     op.drop_table("silent_nodes")
+
+    if epoch := connection.scalar(sa.text("SELECT epoch FROM head")):
+        made = set(connection.scalars(sa.text(_MADE_IN_THIS_EPOCH)))
+        claims = ((id, json.loads(body)) for id, body in connection.execute(sa.text("SELECT id, body FROM claims")))
+        if rows := [{"id": id, "body": json.dumps(c | {"epoch": epoch})} for id, c in claims if c["id"] in made]:
+            connection.execute(sa.text("UPDATE claims SET body = :body WHERE id = :id"), rows)
