@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 from access.people import FLEET, outcome, revoke, send, token
+from msgspec import json
 
 from fakes.bitstreams import gbs
 from partita.api import protocol
@@ -15,9 +16,11 @@ from partita.client.credentials import GivenToken, OwnToken
 from partita.client.link import HttpLink
 from partita.core.errors import Overloaded
 from partita.core.messages import Report
-from support import TOKEN, Site, until
+from partita.core.model import Model
+from support import TOKEN, Site, gpu, until
 
 EMPTY = Report(())
+JOIN = {"machine": "m", "boot": "b", "agent": "a", "run": 1, "session": "s"}
 
 
 def linked(site, credentials):
@@ -89,6 +92,45 @@ async def test_a_revoked_agent_keeps_its_partitions_and_comes_back_with_a_new_to
             await site.stop_agent("n")
 
 
+@pytest.mark.parametrize("message", ["join", "report", "unchanged report", "poll"])
+async def test_a_message_whose_token_is_revoked_before_its_body_comes_changes_nothing(tmp_path, message):
+    async def late():
+        await until(lambda: site.service.load.agents.taken)
+        await revoke(site, node="n")
+        yield json.encode(body)
+
+    async with Site(tmp_path) as site:
+        joined = (await site.http.post("/v1/nodes/n/join", json=JOIN)).json()
+        sender = {"session": "s", "seen": {key: joined[key] for key in ("ledger", "epoch", "number")}}
+        await site.report("n", gpu(0))
+        await site.ledger.write("test", lambda fleet, _: fleet.set_hearers(fleet.nodes["n"], ()))
+        method, path, body = {
+            "join": ("POST", "/join", JOIN | {"run": 2}),
+            "report": ("PUT", "", {"devices": []}),
+            "unchanged report": ("PUT", "", {"devices": [gpu(0)]}),
+            "poll": ("POST", "/poll", {"sender": sender}),
+        }[message]
+        before = await site.get("/v1/nodes/n")
+        headers = {"Authorization": f"Bearer {await token(site, 'agent', node='n')}"}
+        reply = await site.http.request(method, f"/v1/nodes/n{path}", content=late(), headers=headers)
+        assert (reply.status_code, await site.get("/v1/nodes/n")) == (401, before)
+
+
+@pytest.mark.parametrize(("method", "path", "body"), [("POST", "/join", JOIN), ("PUT", "", {"devices": []})])
+async def test_a_message_that_waits_behind_its_tokens_revocation_changes_nothing(tmp_path, method, path, body):
+    async with Site(tmp_path) as site:
+        its, write = await token(site, "agent", node="n"), site.ledger.write
+
+        async def revoked_first(who, command):
+            site.ledger.write = write
+            await revoke(site, node="n")
+            return await write(who, command)
+
+        site.ledger.write = revoked_first
+        reply = await send(site, its, method, f"/v1/nodes/n{path}", body)
+        assert (reply.status_code, (await site.get("/v1/nodes"))["items"]) == (401, [])
+
+
 async def test_an_agent_that_a_restored_ledger_has_forgotten_enrols_again(tmp_path):
     async with Site(tmp_path) as site:
         join = await token(site, "join")
@@ -126,6 +168,42 @@ async def test_an_agents_model_takes_no_name_from_another(tmp_path):
             await site.start_server()
         await site.http.post("/v1/models", json=body | {"kind": "clock"})
         assert (await site.get("/v1/models/nvidia-a30"))["kind"] == "clock"
+
+
+async def test_an_agents_model_takes_its_name_once_an_admin_has_added_it(tmp_path):
+    async def meant():
+        return (await site.get("/v1/models/card"))["kind"]
+
+    async with Site(tmp_path) as site:
+        agent, its = await token(site, "agent", node="n"), {"name": "card", "kind": "nic"}
+        digest = (await send(site, agent, "POST", "/v1/models", its)).json()["digest"]
+        await site.report("n", gpu(0, model=digest))
+        await site.http.post("/v1/models", json=its | {"kind": "clock"})
+        site.sql("ALTER TABLE history RENAME TO elsewhere")
+        assert ((await site.http.post("/v1/models", json=its)).status_code, await meant()) == (503, "clock")
+        site.sql("ALTER TABLE elsewhere RENAME TO history")
+        assert ((await site.http.post("/v1/models", json=its)).status_code, await meant()) == (200, "nic")
+        await send(site, agent, "POST", "/v1/models", its)
+        await site.claim("whole", wait=0)
+        await site.stop_server()
+        await site.start_server()
+        assert await meant() == "nic"
+        assert (await site.http.post("/v1/models", json=its | {"kind": "fpga"})).status_code == 201
+
+
+async def test_a_model_that_is_named_like_a_digest_stands_in_for_no_other(tmp_path):
+    real = Model("card", "gpu")
+    fake = Model(real.digest, "nic")
+    async with Site(tmp_path) as site:
+        agent = await token(site, "agent", node="other")
+        assert outcome(await send(site, agent, "POST", "/v1/models", json.encode(fake))) == (400, "invalid")
+    # As an earlier release could have stored it.
+    site.sql("INSERT INTO models (digest, body) VALUES (?, ?)", fake.digest, json.encode(fake).decode())
+    async with Site(tmp_path) as site:
+        assert (await site.get(f"/v1/models/{fake.digest}"))["name"] == real.digest
+        assert (await site.http.get(f"/v1/models/{real.digest}")).status_code == 404
+        reply = await site.http.put("/v1/nodes/n", json={"devices": [gpu(0, model=real.digest)]})
+        assert (reply.status_code, reply.json()["unknown_models"]) == (400, [real.digest])
 
 
 async def test_an_agent_downloads_only_what_its_node_was_granted(tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from access.people import send, token
 
 import stores
 from fakes.bitstreams import gbs
@@ -136,6 +137,28 @@ async def test_a_failed_commit_is_undone_without_reading_everything(tmp_path, mo
         assert site.ledger.peek() is fleet
         await site.report("n", gpu(1, health="failed"), gpu(2))
         assert (await site.free())["whole"] == 1
+
+
+async def test_an_agents_model_that_an_admin_adds_takes_its_name_on_both(tmp_path, postgres):
+    async with pair(tmp_path, postgres) as (a, b):
+        its = {"name": "nvidia-a30", "kind": "nic"}
+        await send(a, await token(a, "agent", node="n"), "POST", "/v1/models", its)
+        assert (await b.get("/v1/models/nvidia-a30"))["kind"] == "gpu"
+        await a.http.post("/v1/models", json=its)
+        assert (await b.get("/v1/models/nvidia-a30"))["kind"] == "nic"
+
+
+async def test_only_a_valid_token_is_told_why_the_database_cannot_be_reached(tmp_path, postgres):
+    async with Site(tmp_path, db=postgres) as site:
+        name = stores.name_of(postgres)
+        stores.sql(stores.CLUSTER, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        stores.sql(
+            stores.CLUSTER, "SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE datname = ?", name
+        )
+        assert name in (await site.http.get("/v1/status")).text
+        for path in ("/v1/status", "/readyz"):
+            reply = await send(site, "unknown", "GET", path)
+            assert (reply.status_code, reply.json()["message"]) == (503, "The server cannot read its ledger.")
 
 
 async def test_a_node_is_live_while_any_replica_hears_it(tmp_path, postgres):

@@ -1,12 +1,14 @@
 """Past its limits a server refuses at once, and goes on serving what they do not cover."""
 
 import asyncio
+import socket
 import threading
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from partita.client import Client, Refused
-from partita.server import hosting, load, paging
+from partita.server import auth, hosting, load, paging
 from support import TOKEN, Site, gpu, until
 
 ONE = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb}]}]"
@@ -26,18 +28,73 @@ def head(line, *more):
     return "\r\n".join([f"{line} HTTP/1.1", "host: x", f"authorization: Bearer {TOKEN}", *more, "", ""])
 
 
+async def until_closed(reader, writer):
+    """All that the server sent, or what came of it before a reset."""
+    received = b""
+    with suppress(ConnectionError):
+        while part := await reader.read(2**16):
+            received += part
+    writer.close()
+    return received
+
+
+@contextmanager
+def stuck_disk(site, monkeypatch):
+    """Gives a test of whether a commit has begun."""
+    begun, go_on, commit = threading.Event(), threading.Event(), site.store.commit
+    monkeypatch.setattr(site.store, "commit", lambda *arguments: (begun.set(), go_on.wait(30), commit(*arguments)))
+    try:
+        yield begun.is_set
+    finally:
+        go_on.set()
+
+
 async def test_while_the_disk_is_stuck_requests_past_the_limit_get_503_and_the_rest_end_well(tmp_path, monkeypatch):
     async with Site(tmp_path, most_requests=3) as site:
         await site.report("n", gpu(0))
-        go_on, commit = threading.Event(), site.store.commit
-        monkeypatch.setattr(site.store, "commit", lambda *arguments: go_on.wait(30) and commit(*arguments))
-        admitted = [asyncio.create_task(site.claim("1g.5gb", wait=0)) for _ in range(3)]
-        await until(lambda: site.service.load.requests.taken == 3)
-        assert is_overloaded(await site.ask("1g.5gb", wait=0))
-        assert (await site.http.get("/healthz")).status_code == 200
-        go_on.set()
+        with stuck_disk(site, monkeypatch):
+            admitted = [asyncio.create_task(site.claim("1g.5gb", wait=0)) for _ in range(3)]
+            await until(lambda: site.service.load.requests.taken == 3)
+            assert is_overloaded(await site.ask("1g.5gb", wait=0))
+            assert (await site.http.get("/healthz")).status_code == 200
         await asyncio.gather(*admitted)
         assert len((await site.get("/v1/claims"))["items"]) == 3
+
+
+async def test_a_claim_whose_client_hangs_up_before_it_is_decided_is_not_made(tmp_path, monkeypatch):
+    async with Site(tmp_path) as site:
+        await site.report("n", gpu(0))
+        with stuck_disk(site, monkeypatch) as has_begun:
+            first = asyncio.create_task(site.claim("1g.5gb", wait=0, name="first"))
+            await until(has_begun)
+            body = '{"requests": [{"profile": "1g.5gb"}]}'
+            _, writer = await raw(site, head("POST /v1/claims?wait=30", f"content-length: {len(body)}") + body)
+            await until(lambda: site.service.load.waiting.taken)
+            writer.close()
+            await until(lambda: not site.service.load.waiting.taken)
+        await first
+        await site.claim("1g.5gb", wait=0, name="last")
+        assert [one["name"] for one in (await site.get("/v1/claims"))["items"]] == ["first", "last"]
+
+
+async def test_callers_with_no_valid_token_have_a_limit_of_their_own(tmp_path, monkeypatch):
+    def as_stranger(path):
+        return asyncio.create_task(site.http.get(path, headers={"Authorization": "Bearer unknown"}))
+
+    monkeypatch.setattr(auth, "MOST_STRANGERS", 2)
+    async with Site(tmp_path) as site:
+        await site.report("n", gpu(0))
+        with stuck_disk(site, monkeypatch) as has_begun:
+            admitted = [asyncio.create_task(site.ask("1g.5gb", wait=0))]
+            await until(has_begun)
+            admitted += map(as_stranger, ("/v1/status", "/v1/nodes"))
+            await until(lambda: site.service.tokens.strangers == 2)
+            assert is_overloaded(await as_stranger("/v1/status"))
+            assert is_overloaded(await as_stranger("/readyz"))
+            admitted.append(asyncio.create_task(site.http.get("/v1/status")))
+            await until(lambda: site.service.load.requests.taken == 2)
+        assert [reply.status_code for reply in await asyncio.gather(*admitted)] == [201, 401, 401, 200]
+        assert (await as_stranger("/readyz")).status_code == 200
 
 
 async def test_the_default_limits_admit_256_busy_clients(tmp_path):
@@ -98,6 +155,53 @@ async def test_a_head_without_end_is_refused(tmp_path):
         reader, writer = await raw(site, "GET /healthz HTTP/1.1\r\nx: " + "y" * 140_000)
         assert b" 431 " in await reader.readline()
         writer.close()
+
+
+async def test_trailers_without_end_are_refused_but_a_body_may_have_any_number_of_chunks(tmp_path):
+    async with Site(tmp_path) as site:
+        start = head("POST /v1/explain", "transfer-encoding: chunked") + '12\r\n{"requests": [{}]}\r\n'
+        reader, writer = await raw(site, start + "1\r\n \r\n" * 50_000 + "0\r\nx: y\r\n\r\n")
+        assert b" 200 " in await reader.readline()
+        writer.close()
+        reader, writer = await raw(site, start + "0\r\n")
+        await until(lambda: site.service.load.requests.taken)
+        writer.write(b"x: y\r\n" * 22_000)
+        assert b" 431 " in await reader.readline()
+        writer.close()
+
+
+async def test_a_few_requests_may_be_sent_ahead_but_not_any_number(tmp_path, caplog):
+    async with Site(tmp_path) as site:
+        for ahead, answered in ((20, 21), (200, 0)):
+            text = head("GET /healthz") * ahead + head("GET /healthz", "connection: close")
+            assert (await until_closed(*await raw(site, text))).count(b" 200 OK") == answered
+    assert not caplog.text
+
+
+async def test_an_empty_line_after_a_request_does_not_keep_the_connection(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosting, "_KEEP_ALIVE_SECONDS", 0.2)
+    async with Site(tmp_path) as site:
+        reader, writer = await raw(site, head("GET /healthz"))
+        await reader.readuntil(b"}")
+        writer.write(b"\r\n")
+        assert await until_closed(reader, writer) == b""
+
+
+async def test_a_reply_that_is_not_read_keeps_its_place_until_its_connection_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosting, "_KEEP_ALIVE_SECONDS", 1)
+    async with Site(tmp_path) as site:
+        notes = {f"note-{i}": "x" * 1000 for i in range(200)}
+        await site.report("n", *(gpu(i, attributes=notes) for i in range(40)))
+        with socket.socket() as deaf:
+            deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            deaf.connect(("127.0.0.1", site.port))
+            deaf.sendall(head("GET /v1/devices").encode())
+            deaf.setblocking(False)
+            await asyncio.get_running_loop().sock_recv(deaf, 1)
+            assert site.service.load.requests.taken == 1
+            await until(lambda: not site.service.load.requests.taken)
+            received = await until_closed(*await asyncio.open_connection(sock=deaf.dup()))
+        assert len(received) < 40 * 200 * 1000
 
 
 @pytest.mark.parametrize("sent", ["", "GET /healthz HT", head("POST /v1/claims", "content-length: 9") + "{"])

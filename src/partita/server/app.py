@@ -1,6 +1,7 @@
 """The ASGI app: checks the token and the load, decodes input strictly, calls the route and encodes its reply."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, Protocol, get_type_hints
 
@@ -77,13 +78,15 @@ def make_app(service: Service, consumers: Sequence[Consumer] = ()) -> wire.App:
             if scope["method"] == "OPTIONS":
                 return await wire.reply(scope, send, 204, None, allow)
             return await wire.reply(scope, send, 405, _NOT_ALLOWED, allow)
-        try:
-            status, body = await answerer.answer(name, scope, receive)
-        except HungUp:
-            return None
-        except Exception as error:
-            status, body = as_reply(error)
-        return await wire.reply(scope, send, status, body)
+        # A request keeps its share until its reply has gone, since that takes memory too.
+        with ExitStack() as held:
+            try:
+                status, body = await answerer.answer(name, scope, receive, held)
+            except HungUp:
+                return None
+            except Exception as error:
+                status, body = as_reply(error)
+            return await wire.reply(scope, send, status, body)
 
     return app
 
@@ -95,7 +98,7 @@ class _Answerer:
         self._is_for_agents = route.is_for_agents
         self._most = MAX_FILE if route.body is bytes else MAX_BODY
 
-    async def answer(self, name: str, scope: wire.Scope, receive: wire.Receive) -> Reply:
+    async def answer(self, name: str, scope: wire.Scope, receive: wire.Receive, held: ExitStack) -> Reply:
         """All that can refuse a request without its body comes before that is read."""
         service, route = self._service, self._route
         token, headers = _NOBODY, dict(scope["headers"])
@@ -117,18 +120,21 @@ class _Answerer:
         waits = route.waits or bool(getattr(call.query, "wait", 0))
         load = service.load
         room = load.agents if route.roles is AGENTS else load.waiting if waits else load.requests
-        with Share(token, room, load.bodies) as share:
-            if route.body is bytes:
-                async with load.uploads:
-                    call.body = await wire.read_body(receive, self._most)
-                    return await self._call(call, scope, waits)
-            if route.body:
-                body = await wire.read_body(receive, self._most, share.hold_body)
-                call.body = body if route.undecoded else decode_json(body, route.body)
-            return await self._call(call, scope, waits)
+        share = held.enter_context(Share(token, room, load.bodies))
+        if route.body is bytes:
+            async with load.uploads:
+                call.body = await wire.read_body(receive, self._most)
+                return await self._call(call, scope, waits)
+        if route.body:
+            body = await wire.read_body(receive, self._most, share.hold_body)
+            call.body = body if route.undecoded else decode_json(body, route.body)
+        return await self._call(call, scope, waits)
 
     async def _call(self, call: Call[Any, Any], scope: wire.Scope, waits: bool) -> Reply:
         route, tokens = self._route, self._service.tokens
+        if route.lags and call.token is not tokens.admin:
+            # The token may have ended while the body came.
+            await tokens.confirm(self._service.ledger, call.token)
         if waits:
             async with while_connected(scope):
                 reply = await route.handler(call)

@@ -7,11 +7,15 @@ from pathlib import Path
 
 from partita.api.tokens import hashed, name_in
 from partita.core.access import Token, Unauthorized
+from partita.core.errors import Interrupted, Overloaded
 from partita.core.fleet import Fleet
 from partita.core.tokens import valid
 from partita.ledger.ledger import Ledger
+from partita.ledger.store.database import StoreError
 
 TOKEN_FILE = "admin-token"
+MOST_STRANGERS = 1024
+UNREADABLE = "The server cannot read its ledger."
 
 
 class Tokens:
@@ -22,6 +26,7 @@ class Tokens:
 
     def __init__(self, admin: str) -> None:
         self.admin = Token("admin", "admin", hashed(admin))
+        self.strangers = 0
 
     async def bearer(self, ledger: Ledger, authorization: str | None) -> Token:
         """A replica may be a moment behind, so a request checks again once it has caught up."""
@@ -29,23 +34,34 @@ class Tokens:
         if scheme.lower() != "bearer" or not (text := text.strip()):
             raise Unauthorized("A token is needed, in the header `Authorization: Bearer TOKEN`.")
         its_hash = hashed(text)
-        return self.admin if its_hash == self.admin.hash else await _found(ledger, name_in(text), its_hash)
+        return self.admin if its_hash == self.admin.hash else await self._found(ledger, name_in(text), its_hash)
 
     async def confirm(self, ledger: Ledger, token: Token) -> None:
         if token is not self.admin:
-            await _found(ledger, token.name, token.hash)
+            await self._found(ledger, token.name, token.hash)
 
     def check(self, fleet: Fleet, token: Token) -> None:
         if token is not self.admin:
             valid(fleet, token.name, token.hash, time.time())
 
+    async def read_for_stranger(self, ledger: Ledger) -> Fleet:
+        """`Ledger.read` for a caller with no valid token. Only so many may wait, and none is told why it fails."""
+        if self.strangers >= MOST_STRANGERS:
+            raise Overloaded(f"The server is at its limit of {MOST_STRANGERS:,} unknown callers. Try again soon.")
+        self.strangers += 1
+        try:
+            return await ledger.read()
+        except StoreError:
+            raise Interrupted(UNREADABLE) from None
+        finally:
+            self.strangers -= 1
 
-async def _found(ledger: Ledger, name: str, its_hash: str) -> Token:
-    try:
-        return valid(ledger.peek(), name, its_hash, time.time())
-    except Unauthorized:
-        # Another replica may just have made it.
-        return valid(await ledger.read(), name, its_hash, time.time())
+    async def _found(self, ledger: Ledger, name: str, its_hash: str) -> Token:
+        try:
+            return valid(ledger.peek(), name, its_hash, time.time())
+        except Unauthorized:
+            # Another replica may just have made it.
+            return valid(await self.read_for_stranger(ledger), name, its_hash, time.time())
 
 
 def stored_admin_token(path: Path) -> str:

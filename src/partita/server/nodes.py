@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 
 from partita.api.agents import Poll, Wanted
 from partita.core.changes import Context
@@ -17,6 +18,14 @@ from partita.server.liveness import Liveness
 from partita.server.reporting import Received
 from partita.server.settings import ServerSettings
 
+_Command = Callable[[Fleet, Context], None]
+# Makes a command check first that its sender may still speak.
+Guard = Callable[[_Command], _Command]
+
+
+def _unguarded(command: _Command) -> _Command:
+    return command
+
 
 def _agent_of(node: str) -> str:
     return f"agent of {node}"
@@ -29,7 +38,7 @@ class Nodes:
         self._retries = Retries(settings.build_attempts, settings.hold_back_seconds)
         self.liveness = Liveness(ledger, settings.silent_after_seconds)
 
-    async def join(self, name: str, message: Join) -> Wanted:
+    async def join(self, name: str, message: Join, guarded: Guard = _unguarded) -> Wanted:
         def command(fleet: Fleet, context: Context) -> None:
             try:
                 join(fleet, context, name, message, self._ledger.revision)
@@ -39,11 +48,11 @@ class Nodes:
                 raise Undecided(f"The server waits to hear whether another agent of {name} still runs.") from None
             self._hear(name)
 
-        await self._ledger.write(_agent_of(name), command)
+        await self._ledger.write(_agent_of(name), guarded(command))
         fleet = await self._ledger.recent()
         return self._wanted(fleet, fleet.node(name), report=True)
 
-    async def report(self, who: str, name: str, body: bytes) -> Wanted:
+    async def report(self, who: str, name: str, body: bytes, guarded: Guard = _unguarded) -> Wanted:
         ledger, received = self._ledger, Received(body)
         sender = received.sender
 
@@ -59,7 +68,7 @@ class Nodes:
         if is_news(fleet, name, report, ledger.revision):
             # Also if it cannot be stored, since an agent does not poll until its report is answered.
             self._hear(name)
-            await ledger.write(_agent_of(name) if sender else who, command)
+            await ledger.write(_agent_of(name) if sender else who, guarded(command))
         else:
             node = fleet.nodes[name]
             # At once, so that an older report that is still on its way cannot follow this one.

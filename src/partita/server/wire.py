@@ -20,6 +20,8 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _encode = msgspec.json.Encoder().encode
+# Past this much that the client has not taken, the transport pauses its writer.
+_BUFFERED = 64 * 2**10
 _JSON = b"content-type", b"application/json"
 _BY_STATUS: dict[int, Headers] = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 
@@ -69,5 +71,9 @@ async def reply(scope: Scope, send: Send, status: int, body: object, more: Heade
             async with while_connected(scope):
                 async for part in content:
                     await send({"type": "http.response.body", "body": part, "more_body": True})
+        content = b""
+    elif len(content) > _BUFFERED:
+        # Only the next `send` waits for the client to take it.
+        await send({"type": "http.response.body", "body": content, "more_body": True})
         content = b""
     await send({"type": "http.response.body", "body": content, "more_body": False})

@@ -15,14 +15,13 @@ def _node(name: str) -> str:
 @route("POST", "/v1/nodes/{name}/join", {200: Wanted}, roles=AGENTS, body=Join, errors=(409,))
 async def join_node(call: Call[Query, Join]) -> Reply:
     """Bind the node to one machine and one running agent."""
-    await call.read()
-    return 200, await call.service.nodes.join(_node(call.name), call.body)
+    return 200, await call.service.nodes.join(_node(call.name), call.body, call.guarded)
 
 
 @route("PUT", "/v1/nodes/{name}", {200: Wanted}, roles=AGENTS, body=Report, undecoded=True, lags=True, errors=(409,))
 async def report_node(call: Call[Query, bytes]) -> Reply:
     """Report a node's whole device list. A device left out is gone. A report that changes nothing writes nothing."""
-    return 200, await call.service.nodes.report(call.token.holder, _node(call.name), call.body)
+    return 200, await call.service.nodes.report(call.token.holder, _node(call.name), call.body, call.guarded)
 
 
 @route("POST", "/v1/nodes/{name}/poll", {200: Wanted}, roles=AGENTS, body=Poll, lags=True, waits=True, errors=(409,))

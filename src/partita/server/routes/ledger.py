@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from partita.api import protocol, replies
-from partita.core.errors import Invalid
+from partita.core.errors import Interrupted, Invalid
 from partita.core.names import Name, NodeName
-from partita.ledger.store.database import StoreError
+from partita.server.auth import UNREADABLE
 from partita.server.paging import Paged
 from partita.server.routing import PUBLIC, USERS, Call, Query, Reply, route
 
@@ -38,10 +38,9 @@ async def get_readiness(call: Call[Query, None]) -> Reply:
     """For load balancers: as /healthz, and the server can read its ledger."""
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            await call.service.ledger.read()
-    except (StoreError, TimeoutError):
-        # Not the cause, since anyone may ask.
-        return 503, replies.Error("unavailable", "The server cannot read its ledger.")
+            await call.service.tokens.read_for_stranger(call.service.ledger)
+    except TimeoutError:
+        raise Interrupted(UNREADABLE) from None
     return await get_health.handler(call)
 
 
