@@ -74,7 +74,7 @@ def test_a_separate_agent_outlives_the_server_and_adopts_after_a_kill(tmp_path, 
         assert token_file.stat().st_mode & 0o077 == 0
         settings = tmp_path / "agent.yaml"
         settings.write_text(
-            f"server: {server.url}\nnode: n\nstate: state\ntoken_file: data/admin-token\n"
+            f"server: {server.url}\nnode: n\nstate: state\ntoken_file: {token_file.relative_to(tmp_path)}\n"
             "rules: [{match: {model: nvidia-a100-*}, attributes: {rack: r7}}]"
         )
         arguments = ("agent", "--settings", settings, "--simulate", fleet)
