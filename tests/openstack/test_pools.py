@@ -10,6 +10,7 @@ import pytest
 from ledger.ledgers import back_up, call, dump
 
 import stores
+from partita.agent.drivers.interface import DriverError
 from partita.cli import main
 from partita.client.connection import Connection, store_login
 from partita.core.accelerators import DeviceProfile
@@ -57,7 +58,7 @@ async def places(site):
     return {f"{one['node']}/{one['name']}": (one["pool"], one["moving_to"]) for one in devices}
 
 
-async def boot(site):
+async def boot(site, state="ready"):
     """As Nova would. Gives the request's UUID and its claim."""
 
     def command(fleet, context):
@@ -70,7 +71,7 @@ async def boot(site):
     provider = next(iter((await site.ledger.read()).offers.values())).provider
     binding = requests.Binding(request, "n", provider, SERVER)
     await site.openstack.side.bind(partial(site.ledger.write, "nova"), [binding])
-    return request, await site.once({"name": f"arq-{request}"}, state="ready")
+    return request, await site.once({"name": f"arq-{request}"}, state=state)
 
 
 async def test_a_move_waits_for_a_claim_says_so_everywhere_and_can_be_cancelled(tmp_path, partita):
@@ -143,6 +144,24 @@ async def test_leaving_openstack_waits_for_the_server_and_for_the_withdrawal(tmp
             assert (one["claims"], sum(one["offers"].values())) == ([], 2)
         await site.openstack.side.publisher.sync("n")
         assert await site.free() == {"big": 3}
+
+
+async def test_a_move_that_waits_for_a_server_whose_build_failed_ends_when_that_is_deleted(tmp_path, monkeypatch):
+    async def failing(_):
+        raise DriverError("it cannot be built")
+
+    async with Site(tmp_path, FLEET) as site:
+        monkeypatch.setattr(site.machines["n"], "build", failing)
+        await create(site)
+        await move(site, "cloud", devices=["gpu-0"])
+        request, claim = await boot(site, "failed")
+        await site.once(claim, abandoned=[])
+        await move(site, "native")
+        await until(lambda: len(site.ledger.peek().offers) == 1)
+        (one,) = (await site.get("/v1/moves"))["items"]
+        assert [(hold["server"], hold["state"]) for hold in one["claims"]] == [(SERVER, "failed")]
+        await site.ledger.write("nova", partial(requests.delete, uuids=[request]))
+        assert (await move(site, "native", wait=10))["there"] == 2
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,9 @@ class Publisher:
         else:
             names = [*changes.nodes, *changes.heard, *changes.wanted, *(node for node, _ in changes.devices)]
             names += [name.partition("/")[0] for table, name in changes.records if table == "memberships"]
+            # An offer that is given back after a failed build changes nothing else on its node.
+            offers = (fleet.offers.get(name) for table, name in changes.records if table == "offers")
+            names += [offer.node for offer in offers if offer and offer.grant and not offer.holder]
             self._due.update(
                 {name: None for name in sorted(names) if name in fleet.nodes and is_ours(fleet, fleet.nodes[name])}
             )
