@@ -14,10 +14,10 @@ async def test_discovery_versions_and_errors(tmp_path):
         fault(await nova.using("wrong").send("GET", PROFILES), 401)
         assert await nova.call("GET", base + PROFILES) == {"device_profiles": []}
 
-        for asked, given in {None: 0, "2.2": 2, "accelerator latest": 3, "compute 2.9, Accelerator 2.1": 1}.items():
+        for asked, given in {None: 0, "2.2": 2, "latest": 3, "compute 2.9": 0, "a 1, Accelerator 2.1": 1}.items():
             headers = (await nova.send("GET", PROFILES, version=asked)).headers
             assert headers["OpenStack-API-Version"] == f"accelerator 2.{given}"
-        for asked in ("2.4", "accelerator 1.0", "accelerator", "2", "compute 2.1", "2." + "9" * 5000):
+        for asked in ("2.4", "accelerator 1.0", "accelerator", "2", "2." + "9" * 5000):
             refusal = await nova.send("GET", PROFILES, version=asked)
             assert "2.0 to 2.3" in fault(refusal, 406)
             assert refusal.headers["OpenStack-API-Maximum-Version"] == "2.3"

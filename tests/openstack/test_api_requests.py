@@ -195,6 +195,13 @@ async def test_a_token_that_is_revoked_while_its_body_arrives_writes_nothing(tmp
         assert await nova.call("GET", ARQS) == {"arqs": []}
 
 
+async def test_a_long_list_is_whole_and_in_order(tmp_path):
+    async with nova_of(tmp_path) as nova:
+        await nova.add_profile("many", TYPE_B | {"resources:VGPU": "256"})
+        made = [sorted(await nova.create("many")) for _ in range(2)]
+        assert [one["uuid"] for one in (await nova.call("GET", ARQS))["arqs"]] == made[0] + made[1]
+
+
 async def test_limits(tmp_path, monkeypatch):
     async with nova_of(tmp_path, most_requests=1) as nova:
         await nova.add_profile("a", TYPE_A)

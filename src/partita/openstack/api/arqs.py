@@ -82,7 +82,12 @@ async def get_all(call: Call[Wanted, None]) -> Reply:
         return 200, {"arqs": await _for_server(call, uuid_in(call.query.instance, "instance"))}
     fleet, caller = await call.read(), call.caller
     its = fleet.requests.values() if caller.sees_all_projects else fleet.requests.by("project", caller.project)
-    shown = (_shown(call, fleet, one) for one in _in_order(its))
+
+    def show(fleet: Fleet, was: AcceleratorRequest) -> list[Shown]:
+        now = fleet.requests.get(was.uuid)
+        return [_shown(call, fleet, now)] if now and _is_visible(now, caller) else []
+
+    shown = await call.each(_in_order(its), show)
     return 200, {"arqs": [one for one in shown if not call.query.bind_state or one["state"] in _RESOLVED]}
 
 
@@ -220,7 +225,7 @@ def _shown(call: Call[Any, Any], fleet: Fleet, request: AcceleratorRequest) -> S
         "instance_uuid": request.instance,
         "project_id": request.project,
         "attach_handle_type": handle.type,
-        "attach_handle_uuid": handle.uuid,
+        "attach_handle_uuid": handle.uuid or None,
         "attach_handle_info": handle.info,
         **times(request.created, request.updated),
         "links": call.links(_ALL, request.uuid),

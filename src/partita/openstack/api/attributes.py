@@ -42,10 +42,11 @@ def attributes_of(fleet: Fleet, card: Card) -> list[Attribute]:
 
 @operation("GET", "attributes", rule=MANAGERS, query=Wanted)
 async def get_all(call: Call[Wanted, None]) -> Reply:
-    fleet, query = await call.read(), call.query
-    wanted = (card for card in cards(fleet) if query.deployable_id in (None, card.number))
-    every = (one for card in wanted for one in attributes_of(fleet, card))
-    return 200, {"attributes": [_shown(call, one) for one in every if query.key in ("", one.key)]}
+    def show(fleet: Fleet, card: Card) -> list[Shown]:
+        return [_shown(call, one) for one in attributes_of(fleet, card) if call.query.key in ("", one.key)]
+
+    wanted = [card for card in cards(await call.read()) if call.query.deployable_id in (None, card.number)]
+    return 200, {"attributes": await call.each(wanted, show)}
 
 
 @operation("GET", "attributes/{}", rule=MANAGERS)

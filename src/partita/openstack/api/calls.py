@@ -1,7 +1,8 @@
 """An operation's declaration, and what its handler is given."""
 
+import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from partita.formats.typed import quoted
 from partita.openstack.api.callers import Caller, Rule
 from partita.openstack.side import Side
 from partita.server import routing
-from partita.server.routing import B, Q, Query, Reply
+from partita.server.routing import B, Q, Query, Reply, T
 
 Shown = dict[str, Any]
 
+_SHOWN_AT_A_TIME = 500
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
 
 
@@ -32,6 +34,16 @@ class Call(routing.Call[Q, B]):
     def _check(self, fleet: Fleet) -> None:
         for token in self.caller.borne:
             self.service.tokens.check(fleet, token)
+
+    async def each(self, items: Sequence[T], show: Callable[[Fleet, T], Iterable[Shown]]) -> list[Shown]:
+        """After a read. The API has no pages, so others get their turn while a long list is made."""
+        shown: list[Shown] = []
+        for start in range(0, len(items), _SHOWN_AT_A_TIME):
+            if start:
+                await asyncio.sleep(0)
+            fleet = await self.service.ledger.recent()
+            shown += [one for item in items[start : start + _SHOWN_AT_A_TIME] for one in show(fleet, item)]
+        return shown
 
     def links(self, collection: str, uuid: str) -> list[dict[str, str]]:
         return [{"href": f"{self.base}/v2/{collection}/{uuid}", "rel": "self"}]

@@ -37,8 +37,8 @@ Patch = Annotated[list[Step], Meta(min_length=1, max_length=1)]
 
 @operation("GET", "deployables", rule=MANAGERS, query=Filtered)
 async def get_all(call: Call[Filtered, None]) -> Reply:
-    fleet = await call.read()
-    return 200, {"deployables": filtered([_shown(call, fleet, card) for card in cards(fleet)], call.query, _FIELDS)}
+    shown = await call.each([*cards(await call.read())], lambda fleet, card: [_shown(call, fleet, card)])
+    return 200, {"deployables": filtered(shown, call.query, _FIELDS)}
 
 
 @operation("GET", "deployables/{}", rule=MANAGERS)

@@ -27,7 +27,8 @@ class Wanted(Filtered, frozen=True):
 @operation("GET", "devices", rule=MANAGERS, query=Wanted)
 async def get_all(call: Call[Wanted, None]) -> Reply:
     query, every = call.query, cards(await call.read())
-    shown = (_shown(call, one) for one in every if not query.hostname or is_same_host(query.hostname, _host(one)))
+    there = [card for card in every if not query.hostname or is_same_host(query.hostname, _host(card))]
+    shown = await call.each(there, lambda _, card: [_shown(call, card)])
     wanted = [one for one in shown if query.type in ("", one["type"]) and query.vendor in ("", one["vendor"])]
     return 200, {"devices": filtered(wanted, query, _FIELDS)}
 

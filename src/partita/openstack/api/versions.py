@@ -24,11 +24,11 @@ class NotAcceptable(Rejected):
 
 
 def minor_in(headers: wire.Headers) -> int:
-    """The header may name several services, and come several times."""
-    if not (text := b",".join(value for name, value in headers if name == HEADER).decode("latin-1")):
+    """The header may come several times, and give versions for other services too."""
+    text = b",".join(value for name, value in headers if name == HEADER).decode("latin-1")
+    entries = filter(None, (entry.lower().split() for entry in text.split(",")))
+    if not (asked := [words[-1] for words in entries if words[:-1] in ([], ["accelerator"])]):
         return 0
-    entries = (entry.lower().split() for entry in text.split(","))
-    asked = [words[1] for words in entries if len(words) == 2 and words[0] == "accelerator"] or [text.strip().lower()]
     if asked[-1] == "latest":
         return _NEWEST
     if (match := re.fullmatch(r"2\.([0-9]{1,9})", asked[-1])) and int(match[1]) <= _NEWEST:
