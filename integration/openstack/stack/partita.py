@@ -45,6 +45,8 @@ class Partita:
             **{f"XDG_{name}_HOME": str(folder / name.lower()) for name in ("CACHE", "DATA", "CONFIG")},
             **dict.fromkeys(("PARTITA_ADMIN_TOKEN", "PARTITA_TOKEN"), PARTITA_TOKEN),
             "PARTITA_SERVER": self.url,
+            # Or each of these many processes compiles all that it imports.
+            "PYTHONDONTWRITEBYTECODE": "",
         }
 
     def __enter__(self):

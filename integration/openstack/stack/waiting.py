@@ -1,6 +1,6 @@
 import time
 
-PATIENCE = 240
+PATIENCE = 120
 
 
 def until(condition, what="it", seconds=PATIENCE):
