@@ -5,12 +5,15 @@ import sys
 from collections import Counter
 
 from .bugs import BUGS
+from .cloud import CLOUD_FAULTS
 from .world import FAULTS, Plan, run
+
+_FAULTS = (*FAULTS, *CLOUD_FAULTS)
 
 
 def _faults(text):
     kinds = tuple(filter(None, text.split(",")))
-    if unknown := set(kinds) - set(FAULTS):
+    if unknown := set(kinds) - set(_FAULTS):
         raise argparse.ArgumentTypeError(f"no such fault: {', '.join(sorted(unknown))}")
     return kinds
 
@@ -21,11 +24,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="how many, from that one on")
     parser.add_argument("--trace", action="store_true", help="print what happens")
     parser.add_argument("--bodies", action="store_true", help="with the trace, every message and journal")
-    parser.add_argument("--faults", type=_faults, help=f"some of {','.join(FAULTS)}")
+    parser.add_argument("--faults", type=_faults, help=f"some of {','.join(_FAULTS)}")
     parser.add_argument("--servers", type=int)
     parser.add_argument("--bug", choices=BUGS)
     parser.add_argument("--strike", choices=["crash", "fails"], help="run the sweep's scenario")
     parser.add_argument("--at", type=int, help="the side of a write that is struck")
+    parser.add_argument("--cloud", choices=["host", "device"], help="with OpenStack, and providers of this kind")
     given = parser.parse_args()
 
     def show(line, body):
@@ -34,7 +38,7 @@ def main():
 
     steps, broken, reached = 0, 0, Counter()
     for seed in range(given.seed, given.seed + given.seeds):
-        outcome = run(Plan(seed, given.faults, given.servers, given.bug, given.strike, given.at), show)
+        outcome = run(Plan(seed, given.faults, given.servers, given.bug, given.strike, given.at, given.cloud), show)
         steps, reached = steps + outcome.steps, reached + outcome.reached
         if outcome.rule:
             broken += 1

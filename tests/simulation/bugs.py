@@ -15,6 +15,7 @@ class Bug(NamedTuple):
     faults: str
     rules: tuple[str, ...]
     servers: int | None = None
+    cloud: str | None = None
 
 
 _OWNERS, _DISTURBED, _LOST = "no two owners", "nothing in use is disturbed", "no claim is lost"
@@ -104,11 +105,15 @@ BUGS = {
         (_AGREE,),
     ),
     "rule-3-unreported-nodes-are-open": Bug(
-        "core.fleet:Fleet._closed", "return Closed.UNREPORTED", "pass", "restore-declared", ("nodes report first",)
+        "core.fleet:Fleet.closed_to_its_pool",
+        "return Closed.UNREPORTED",
+        "pass",
+        "restore-declared",
+        ("nodes report first",),
     ),
     "rule-4-position-proves-ownership": Bug(
         "agent.ownership:recognised",
-        "if present.owner == order.grant",
+        "if present.owner in owners",
         "if present.is_at(order) and not present.owner",
         "by-hand",
         (_OWNERS, _DISTURBED),
@@ -121,7 +126,7 @@ BUGS = {
         (_AGREE, "nothing leaks"),
     ),
     "rule-5-a-moved-card-is-open": Bug(
-        "core.fleet:Fleet._closed", "if self.is_moved(device)", "if False", "card-moved", (_OWNERS,)
+        "core.fleet:Fleet.closed_to_its_pool", "if self.is_moved(device)", "if False", "card-moved", (_OWNERS,)
     ),
     # The agent.
     "handle-is-not-journalled": Bug(
@@ -157,6 +162,43 @@ BUGS = {
         "card-reset,hardware-slow,hardware-fails-before,busy-after-release",
         (_DISTURBED, _OWNERS),
         1,
+    ),
+    # Pools and offers.
+    "offers-go-before-placement-is-told": Bug(
+        "core.planning.offering:recut", "if not surplus:", "if True:", "", ("nothing is oversold",), 1, "host"
+    ),
+    "a-withdrawal-that-conflicts-counts": Bug(
+        "openstack.placement:Placement._put",
+        "raise Stale",
+        "return generation",
+        "placement-request-late",
+        ("nothing is oversold",),
+        2,
+        "host",
+    ),
+    "allocations-are-not-kept-on-offer": Bug(
+        "openstack.publishing:_step", "{**used, **least}", "{}", "", ("every allocation binds",), 1, "host"
+    ),
+    "a-move-does-not-wait-for-grants": Bug(
+        "core.moves:is_held", " or grants_on(node, device_id)", "", "moves", ("pools are kept apart",), 1, "host"
+    ),
+    "a-moving-device-is-open": Bug(
+        "core.fleet:Fleet.closed_to_its_pool",
+        "(membership.to or membership.disabled)",
+        "membership.disabled",
+        "moves",
+        ("pools are kept apart",),
+        1,
+        "host",
+    ),
+    "a-move-outlasts-its-offers": Bug(
+        "core.planning.offering:drop_withdrawn",
+        "_finish_moves(fleet, context, node, gone)",
+        "pass",
+        "moves",
+        ("Placement and ledger agree",),
+        1,
+        "host",
     ),
 }
 

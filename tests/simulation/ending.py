@@ -27,12 +27,14 @@ async def begin(world):
         one.start()
     await ask(world, "add_bitstreams")
     await until(world, _AGREE, _disagreement)
+    if world.cloud:
+        await world.cloud.begin()
 
 
 async def end(world):
     judge, stopped = world.judge, world.loop.now
     await until(world, "progress", lambda _: not all(task.done() for task in world.actors) and "a user still waits")
-    if {"request-late", "request-repeated"} & world.faults.strengths.keys():
+    if {"request-late", "request-repeated", "placement-request-late"} & world.faults.strengths.keys():
         await asyncio.sleep(stopped + LATEST - world.loop.now)
     await until(world, _AGREE, _disagreement)
     await _audit(world)
@@ -44,6 +46,9 @@ async def end(world):
             judge.hardware.remove_by_hand(part)
     await until(world, _AGREE, _disagreement)
 
+    if world.cloud:
+        await world.cloud.agree()
+        await world.cloud.delete_servers()
     if not world.plan.strike and world.chance.random() < 0.5:
         await _fall_silent(world, world.chance.choice(world.hosts))
     for claim in list(judge.rows.claims.values()):
@@ -52,6 +57,8 @@ async def end(world):
         world, "releases end", lambda _: next((f"{c['name']} is there" for c in judge.rows.claims.values()), None)
     )
     await until(world, _AGREE, _disagreement)
+    if world.cloud:
+        await world.cloud.end()
     await _audit(world)
     free, room = await ask(world, "availability", reply=Availability), {}
     for kind in (kind for host in world.hosts for kind in host.kinds):

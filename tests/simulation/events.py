@@ -186,6 +186,8 @@ EVENTS = {event.__name__.replace("_", "-"): event for event in _EVERY}
 
 async def storm(world):
     chance, numbers = world.chance, count()
+    # With OpenStack, far more happens in a second.
+    seconds = STORM_SECONDS / (2 if world.cloud else 1)
 
     def arrive():
         (user,) = chance.choices(list(users.USERS), list(users.USERS.values()))
@@ -197,14 +199,16 @@ async def storm(world):
 
     def schedule(mean, *call):
         when = 0
-        while (when := when + chance.expovariate(1 / mean)) < STORM_SECONDS:
+        while (when := when + chance.expovariate(1 / mean)) < seconds:
             world.outside.later(when, *call)
 
     schedule(1 / _USERS_IN_A_SECOND, arrive)
+    if world.cloud:
+        world.cloud.storm(schedule)
     for kind, strength in world.faults.strengths.items():
         if kind in EVENTS:
             schedule(_EVERY[EVENTS[kind]] / strength, strike, kind)
     if any(kind.startswith("restore") for kind in world.faults.strengths):
         world.backups.append(world.database.back_up())
         schedule(3, lambda: world.act(_back_up(world)))
-    await asyncio.sleep(STORM_SECONDS)
+    await asyncio.sleep(seconds)

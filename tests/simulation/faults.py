@@ -36,6 +36,13 @@ CHANCES = {
     "reading-fails": 0.05,
     "busy-after-release": 0.5,
 }
+PLACEMENT_CHANCES = {
+    "placement-request-lost": 0.03,
+    "placement-request-late": 0.1,
+    "placement-reply-lost": 0.03,
+    "placement-reply-late": 0.1,
+}
+_CHANCES = CHANCES | PLACEMENT_CHANCES
 # Under these alone, no node may ever count as silent.
 SPARE_LIVENESS = (
     *("notice-lost", "notice-late", "batch-slow", "connections-cut", "store-unreachable", "store-unwritable"),
@@ -55,7 +62,7 @@ class Faults:
     def fires(self, kind):
         if not (self.active and kind in self.strengths):
             return False
-        if fires := self._world.chance.random() < CHANCES[kind] * self.strengths[kind]:
+        if fires := self._world.chance.random() < _CHANCES[kind] * self.strengths[kind]:
             self._world.reach(kind)
         return fires
 

@@ -44,12 +44,15 @@ class Judge:
         self._claims |= rows.claims.keys()
         self._tags.add(rows.tag)
         query = "SELECT id, what, coalesce(claim, node, ''), why, revision FROM history WHERE id > ? ORDER BY id"
-        for self._last_event, what, whose, why, revision in self._connection.execute(query, (self._last_event,)):  # noqa: B020
+        events = self._connection.execute(query, (self._last_event,)).fetchall()
+        for self._last_event, what, whose, why, revision in events:
             world.reached[f"history-{what}"] += 1
             world.note(f"commits {rows.epoch}.{revision}: {whose} {what}: {why}")
         if what := two_owners(rows, _MODELS):
             world.fail("no two owners", f"the ledger has given twice: {what}")
         self.ordering.committed(rows)
+        if world.cloud:
+            world.cloud.committed(before, rows, [event[1] for event in events])
         for name in before.nodes if world.faults.active and world.faults.spares_liveness else ():
             if before.is_live(name) and not rows.is_live(name):
                 world.fail("liveness", f"{name} counts as silent, though it and every server have run all along")

@@ -17,9 +17,17 @@ class Rows:
             for grant in (*claim.get("grants", ()), *claim.get("abandoned", ()))
         }
         self.nodes = dict(bodies("SELECT name, body FROM nodes ORDER BY id"))
+        self.memberships, self.providers, self.offers, self.requests = (
+            dict(bodies(f"SELECT name, body FROM {table} ORDER BY name"))
+            for table in ("memberships", "providers", "offers", "requests")
+        )
         self.devices = {
             (node, body["report"]["id"]): body for node, body in bodies("SELECT node, body FROM devices ORDER BY id")
         }
+
+    def place(self, part):
+        """The membership of a grant's or an offer's device."""
+        return self.memberships.get(f"{part['node']}/{part['device_id']}", {"pool": "native"})
 
     def foreign(self):
         return [(*key, one) for key, body in self.devices.items() for one in body["report"].get("foreign", ())]
@@ -34,13 +42,13 @@ def two_owners(rows, models):
     for grant in rows.grants.values():
         by_card.setdefault(grant["serial"], []).append(grant)
     for serial, grants in by_card.items():
-        if what := _on_one_card(grants, models[grants[0]["model"]]):
+        if what := on_one_card(grants, models[grants[0]["model"]]):
             return f"{what} of {serial}, among the grants {', '.join(grant['id'] for grant in grants)}"
     ready = (claim for claim in rows.claims.values() if claim["state"] == "ready")
     return _twice(f"{grant['node']} {grant['attach']}" for claim in ready for grant in claim["grants"])
 
 
-def _on_one_card(grants, model):
+def on_one_card(grants, model):
     if len({grant["node"] for grant in grants}) > 1:
         return "the whole card, from two nodes,"
     cuts, units = {}, []

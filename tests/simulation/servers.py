@@ -1,24 +1,33 @@
 """A server's process. Every call into the server's code is made here, so a new command needs only a new route."""
 
 from functools import partial
+from types import SimpleNamespace
 
 from msgspec import json
 
 from partita.api.agents import Poll
-from partita.core import catalogue, lifecycle, pinning
+from partita.core import catalogue, lifecycle, moves, pinning
+from partita.core.accelerators import DeviceProfile
+from partita.core.access import Token
 from partita.core.errors import Rejected
 from partita.core.messages import Join
 from partita.core.model import Model
+from partita.core.pools import Pool, Selector
 from partita.core.requests import ClaimSpec
 from partita.core.sessions import new_epoch
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.store import Store
+from partita.openstack import requests
+from partita.openstack.cloud import Cloud
+from partita.openstack.side import Side
 from partita.server import views
 from partita.server.errors import as_reply
 from partita.server.nodes import Nodes
+from partita.server.routes import pools
 from partita.server.routes.claims import once_ready, wait_while
-from partita.server.settings import ServerSettings
+from partita.server.routing import Call
+from partita.server.settings import OpenStackSettings, ServerSettings
 from partita.server.upkeep import keep_up
 
 from .database import LOCK_SECONDS, Remote
@@ -29,7 +38,11 @@ PROJECT = "default"
 SILENT_AFTER = 12
 WAIT = 3
 _SETTINGS = ServerSettings(
-    silent_after_seconds=SILENT_AFTER, hold_back_seconds=3, lock_seconds=LOCK_SECONDS, history_days=60 / 86400
+    silent_after_seconds=SILENT_AFTER,
+    hold_back_seconds=3,
+    lock_seconds=LOCK_SECONDS,
+    history_days=60 / 86400,
+    openstack=OpenStackSettings(pin_seconds=6, look_up_seconds=WAIT, look_up_hosts=2, repair_seconds=20),
 )
 
 
@@ -71,6 +84,11 @@ class Server:
             self.process.kill()
             return
         self.nodes = Nodes(self.ledger, _SETTINGS)
+        if cloud := self._world.cloud:
+            anyone = SimpleNamespace(check=lambda *_: None)
+            self._service = SimpleNamespace(ledger=self.ledger, settings=_SETTINGS, tokens=anyone)
+            self._side = Side(self._service, Cloud(placement=cloud.placement))
+            self.process.spawn(self._side.keep_up())
         self.is_serving, self._restored = True, False
         self._world.note("serves")
         await keep_up(self.ledger, self.nodes.liveness, _SETTINGS)
@@ -127,6 +145,51 @@ class Server:
             "user", lambda fleet, context: lifecycle.release(fleet, context, PROJECT, name, claim_id).id
         )
         return await wait_while(self.ledger, claim_id, ("releasing",), self._world.chance.choice([0, WAIT]))
+
+    async def _add_pool(self, _, body):
+        return await self.ledger.write("operator", partial(moves.add_pool, pool=json.decode(body, type=Pool)))
+
+    async def _pool_route(self, route, name, body):
+        call = Call(
+            self._service, Token("operator", "admin", ""), name, route.query(), json.decode(body, type=Selector)
+        )
+        return (await route.handler(call))[1]
+
+    async def _move(self, name, body):
+        return await self._pool_route(pools.move_devices, name, body)
+
+    async def _cancel(self, name, body):
+        return await self._pool_route(pools.cancel_moves, name, body)
+
+    async def _add_profiles(self, _, body):
+        def command(fleet, context):
+            for name, groups in json.decode(body).items():
+                fleet.device_profiles.put(name, DeviceProfile(name, context.new_id(), tuple(groups), context.now))
+            fleet.record(context, "profiles-added", "")
+
+        await self.ledger.write("operator", command)
+
+    async def _look_up(self, name, _):
+        await self._side.look_ups.prepare(name, "nova")
+
+    async def _create_requests(self, name, _):
+        def command(fleet, context):
+            return [one.uuid for one in requests.create(fleet, context, fleet.device_profiles[name], PROJECT)]
+
+        return await self.ledger.write("nova", command)
+
+    async def _bind(self, _, body):
+        bindings = [requests.Binding(*one) for one in json.decode(body)]
+        await self._side.bind(partial(self.ledger.write, "nova"), bindings)
+        fleet = await self.ledger.recent()
+        claims = (requests.claim_of(fleet, requests.request_of(fleet, one.request)) for one in bindings)
+        return [views.claim(fleet, claim) for claim in claims if claim]
+
+    async def _delete_requests(self, _, body):
+        def command(fleet, context):
+            requests.delete(fleet, context, [uuid for uuid in json.decode(body) if uuid in fleet.requests])
+
+        await self.ledger.write("nova", command)
 
     async def _fumble(self, _, body):
         def command(fleet, context):

@@ -5,6 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from partita.api.replies import Claim
+from partita.openstack.naming import OURS
 from simulation.ending import until
 from simulation.fleet import ROOM, request_for
 from simulation.users import ask
@@ -82,3 +83,17 @@ def test_a_node_whose_reports_cannot_be_stored_does_not_count_as_silent():
         host.machine.set_fault(host.cards[0].report.id, None)
 
     assert (outcome := run(Plan(0, ("store-unreachable",), 1), script=script)).rule is None, outcome.violation
+
+
+def test_traits_that_are_taken_away_just_before_a_look_are_put_back():
+    async def script(world):
+        await asyncio.sleep(1)
+        for provider in world.cloud.placement.providers.values():
+            if provider["inventories"]:
+                provider["traits"] = [OURS]
+                provider["generation"] += 1
+        # A new device profile has every node looked at, which shows the new generations.
+        await ask(world, "add_profiles", "", {"late": [{"resources:PGPU": "1"}]})
+        await world.cloud.agree()
+
+    assert (outcome := run(Plan(0, (), 1, cloud="host"), script=script)).rule is None, outcome.violation

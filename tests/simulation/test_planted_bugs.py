@@ -14,6 +14,7 @@ _SLOW = (
     *("rule-2-old-wanted-states-count", "rule-3-unreported-nodes-are-open"),
     *("rule-3-a-restore-goes-unnoticed", "rule-5-any-machine-may-join", "rule-5-a-moved-card-is-open"),
     *("handle-is-not-journalled", "released-though-still-there", "reused-handle-is-kept"),
+    *("a-withdrawal-that-conflicts-counts", "allocations-are-not-kept-on-offer", "a-move-outlasts-its-offers"),
 )
 
 
@@ -23,7 +24,8 @@ def test_it_is_caught(name):
     if name in _SLOW and not _IS_LONG_RUN:
         with planted(name):
             pytest.skip("it can still be planted, and PARTITA_SEEDS would look for it")
-    plans = (Plan(seed, tuple(filter(None, bug.faults.split(","))), bug.servers, name) for seed in range(_MOST_SEEDS))
+    faults = tuple(filter(None, bug.faults.split(",")))
+    plans = (Plan(seed, faults, bug.servers, name, cloud=bug.cloud) for seed in range(_MOST_SEEDS))
     caught = next((plan for plan in plans if run(plan).rule in bug.rules), None)
     assert caught, f"{_MOST_SEEDS} seeds missed it"
     if _IS_LONG_RUN:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from simulation.cloud import CLOUD_FAULTS
 from simulation.world import FAULTS, Plan, run
 
 SEEDS = int(os.environ.get("PARTITA_SEEDS", 6))
@@ -40,6 +41,20 @@ def test_the_promises_hold_and_every_fault_and_rare_branch_is_reached():
         faults = tuple(kind for kind in FAULTS if kind in wanted)
         reached += passed(Plan(seed, faults or None)).reached
         seed += 1
+
+
+@pytest.mark.parametrize(("providers", "upsets"), [("host", ("moves",)), ("device", ())])
+def test_offers_can_be_built_and_moves_end_on_two_replicas_with_a_faulty_placement(providers, upsets):
+    faults = (*(kind for kind in CLOUD_FAULTS if kind != "moves"), "server-killed", *upsets)
+    wanted = (*faults, "bound", "generation-conflict", "history-offers-withdrawn")
+    wanted += ("history-move-cancelled",) if upsets else ()
+    reached, seed = Counter(), 0
+    while missing := [kind for kind in wanted if not reached[kind]]:
+        assert seed < _MOST_SEEDS_TO_REACH_ALL, f"never reached: {missing}"
+        reached += passed(Plan(seed, faults, 2, cloud=providers)).reached
+        seed += 1
+    for seed in range(SEEDS if "PARTITA_SEEDS" in os.environ else 0):
+        passed(Plan(seed, cloud=providers))
 
 
 @pytest.mark.parametrize(("strike", "servers"), _SWEEPS if "PARTITA_SEEDS" in os.environ else _SWEEPS[:1])

@@ -16,6 +16,7 @@ from partita.ledger.store.database import LockBusy
 
 from . import ending, events, users
 from .bugs import planted
+from .cloud import CLOUD_FAULTS, Cloud, is_steady
 from .database import DatabaseServer, empty_ledger
 from .faults import CHANCES, SPARE_LIVENESS, Faults
 from .hosts import Host, journal_writes
@@ -45,6 +46,8 @@ class Plan(NamedTuple):
     # For a sweep: the short scenario, with `crash` or `fails` at that side of a write.
     strike: str | None = None
     at: int | None = None
+    # With OpenStack, whose pools have providers by `host` or by `device`.
+    cloud: str | None = None
 
     @property
     def command(self):
@@ -86,6 +89,9 @@ class World(logging.Handler):
         plan, chance = self.plan, self.chance
         pool, share = chance.choice([(SPARE_LIVENESS, 0.5), *[(FAULTS, 0.15), (FAULTS, 0.3), (FAULTS, 0.6)] * 3])
         kinds = [kind for kind in pool if chance.random() < share] if plan.faults is None else plan.faults
+        if plan.cloud and plan.faults is None:
+            kinds += [kind for kind in CLOUD_FAULTS if chance.random() < (0.9 if kind == "moves" else 0.5)]
+            kinds = list(filter(is_steady, kinds)) if chance.random() < 0.3 else kinds
         self.faults = Faults(self, kinds)
         count = plan.servers or chance.choice([1, 2, 3])
         self.is_shared = count > 1
@@ -94,6 +100,7 @@ class World(logging.Handler):
         self.judge = Judge(self)
         self.servers = [Server(self, f"server-{n}") for n in range(count)]
         self.hosts = [Host(self, f"node-{n}") for n in range(1 if plan.strike else chance.randint(1, 3))]
+        self.cloud = Cloud(self) if plan.cloud else None
         self.backups, self.is_restoring = [], False
         # The tasks of users and of fate, which end by themselves once the faults have stopped.
         self.actors = []
@@ -134,6 +141,8 @@ class World(logging.Handler):
             self.broken, self.is_over = (rule, violation), True
 
     def emit(self, record):
+        if record.name == "partita.openstack.naming":
+            return  # it says each thing once in a process, so a replay would differ
         message, error = record.getMessage().replace(str(self.folder), ""), record.exc_info and record.exc_info[1]
         self.note(f"logs: {message}")
         self.reached.update(kind for words, kind in _LOGGED.items() if words in message)
