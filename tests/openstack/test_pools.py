@@ -246,6 +246,8 @@ async def test_only_an_empty_pool_is_deleted_and_its_missing_devices_become_nati
         await create(site)
         await move(site, "cloud", devices=["gpu-0", "gpu-1"])
         assert "elsewhere nobody 1" in await partita(site, "pool list")
+        await create(site, "elsewhere")
+        assert "such as n/gpu-2" in await partita(site, "pool delete elsewhere", 1)
         await site.report("n", gpu(0))
         assert "such as n/gpu-0" in await partita(site, "pool delete cloud", 1)
         await move(site, "native", wait=30, devices=["gpu-0"])

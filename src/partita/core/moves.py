@@ -4,7 +4,7 @@ A move stops new grants at once. It ends when the device has no grant and no off
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -51,16 +51,20 @@ def delete_pool(fleet: Fleet, context: Context, name: str) -> None:
     check_pool(fleet, name)
     if name == NATIVE:
         raise Invalid(f"the pool {NATIVE} is always there")
+    reported = (d for node in fleet.nodes.values() for d in node.devices.values() if d.report.pool == name)
+    names = chain(
+        (key for key, its in fleet.memberships.after("") if name in (its.pool, its.to)),
+        (member_name(device.node.name, device.report.id) for device in reported if device.membership is None),
+    )
     gone = []
-    for node in fleet.nodes.values():
-        for one in members(fleet, node):
-            if name not in (one.membership.pool, one.membership.to):
-                continue
-            if one.membership.to == name:
-                raise InUse(f"{node.name}/{one.name} is moving to {name}. Cancel that first.")
-            if one.device or is_held(fleet, node, one.id):
-                raise InUse(f"The pool {name} has devices, such as {node.name}/{one.name}. Move them out first.")
-            gone.append(one)
+    for node, _, device_id in (key.partition("/") for key in names):
+        one = member(fleet, fleet.nodes[node], device_id)
+        assert one
+        if one.membership.to == name:
+            raise InUse(f"{node}/{one.name} is moving to {name}. Cancel that first.")
+        if one.device or is_held(fleet, one.node, one.id):
+            raise InUse(f"The pool {name} has devices, such as {node}/{one.name}. Move them out first.")
+        gone.append(one)
     move_members(fleet, context, gone, NATIVE)
     fleet.pools.put(name, None)
     fleet.record(context, "pool-deleted", name)
