@@ -15,7 +15,7 @@ from partita.core.names import Name, Word
 if TYPE_CHECKING:
     from partita.core.devices import Device
 
-OPENSTACK = "openstack"
+OPENSTACK, KUBERNETES = "openstack", "kubernetes"
 
 Patterns = Annotated[tuple[Word, ...], Meta(max_length=1024)]
 
@@ -73,7 +73,7 @@ class Pool(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The devices that one consumer may use. `native` is always there, and has no record."""
 
     name: Name
-    consumer: Literal["openstack"]
+    consumer: Literal["openstack", "kubernetes"]
     # A device that is new to the ledger joins the first pool, by name, that has a rule for it.
     rules: Rules = ()
     # Whether a shape has one provider on each host, or on each device.

@@ -159,7 +159,7 @@ def _still_fitting(held: Occupancy, regions: list[Region]) -> tuple[Region, ...]
     return tuple(fitting)
 
 
-def _carried(model: Model, grant: Grant) -> Partition | None:
+def carried(model: Model, grant: Grant) -> Partition | None:
     """What a grant takes from the device's present model, or None if that has no such partition."""
     old = grant.partition
     if grant.model == model.digest:
@@ -184,7 +184,7 @@ def stock_of(device: Device, setup: Setup, bitstreams: Bitstreams) -> Stock | No
     busy: dict[Place, Region] = {}
 
     holders: list[tuple[Partition | None, int, Grant | None]] = [
-        (_carried(model, grant), grant.instance, grant) for grant in device.grants
+        (carried(model, grant), grant.instance, grant) for grant in device.grants
     ]
     if report.foreign:
         holders += [(model.partition(one.profile, one.start), one.instance, None) for one in device.foreign()]

@@ -1,0 +1,1 @@
+"""Serving Kubernetes: a DRA driver over the ledger."""
