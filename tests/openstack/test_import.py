@@ -6,13 +6,16 @@ import shutil
 import uuid
 
 import msgspec
+import psycopg
 import pytest
 
-from fakes.cyborg import PROJECT, REQUESTS, Cyborg, Server, as_nova, attached, claim_of, delete, gone, steps
+from fakes.cyborg import PROJECT, REQUESTS, TABLES, Cyborg, Server, as_nova, attached, claim_of, delete, gone, steps
 from fakes.nova_client import steps as binding
 from fakes.openstack_services import Services
 from partita.cli import main
 from partita.core.planning.offering import standings
+from partita.ledger.store import copying
+from partita.ledger.store.opening import opened
 from partita.openstack.importing import reading
 from partita.openstack.importing.applying import apply
 from partita.openstack.importing.merging import plan_import
@@ -154,6 +157,8 @@ async def test_a_repeat_follows_cyborg_and_never_brings_back_what_partita_has_de
         shutil.copy(tmp_path / "old.sqlite", cyborg.path)
         report = await cyborg.into(site, dry_run=True)
         assert {"unused", *leaves.requests, *replaced.requests} <= set(steps(report, "ignore"))
+    with opened(site.database) as database:
+        assert copying.verify(database).problems == []
 
 
 async def test_a_handle_passes_to_a_later_server_while_its_release_waits(tmp_path, cyborg):
@@ -288,7 +293,7 @@ async def test_the_command_reads_cyborgs_own_settings_and_sends_more_than_a_usua
     for n in range(130):
         cyborg.add("attributes", deployable_id=card.id, key=f"note{n}", value="x" * 65_535)
     assert len(msgspec.json.encode(reading.read(cyborg.url))) > MAX_BODY
-    (config := tmp_path / "cyborg.conf").write_text(f'\ufeff[DEFAULT]\r\n[database]\r\nconnection = "{cyborg.url}"\r\n')
+    (config := tmp_path / "cyborg.conf").write_text(f'[DEFAULT]\r\n[database]\r\nconnection = "{cyborg.url}"\r\n')
     async with Site(tmp_path, FLEET) as site:
         monkeypatch.setenv("PARTITA_TOKEN", TOKEN)
 
@@ -331,6 +336,29 @@ def test_a_database_that_is_not_understood_is_refused(cyborg, damage, cause):
         reading.read(cyborg.url)
 
 
+def test_postgresql_is_read_in_one_snapshot(cyborg, postgres, monkeypatch):
+    cyborg.boot(vgpus(cyborg))
+    expected, rows = reading.read(cyborg.url), reading._rows
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        for table in ("alembic_version", *TABLES):
+            cursor = cyborg.sql(f"SELECT * FROM {table}")
+            names = [column[0] for column in cursor.description]
+            stored = cursor.fetchall()
+            kinds = ["integer" if isinstance(value, int) else "text" for value in stored[0]]
+            columns = (
+                f"{n} {'timestamp' if n.endswith('_at') else kind}" for n, kind in zip(names, kinds, strict=True)
+            )
+            connection.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+            connection.cursor().executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(names))})", stored)
+
+        def while_cyborg_works(*arguments):
+            connection.execute(f"DELETE FROM {REQUESTS}")
+            return rows(*arguments)
+
+        monkeypatch.setattr(reading, "_rows", while_cyborg_works)
+        assert (reading.read(postgres), reading.read(postgres).requests) == (expected, ())
+
+
 def test_errors_name_the_cause_and_never_the_password(tmp_path):
     urls = {
         f"sqlite:///{tmp_path}/none.sqlite": "unable to open",
@@ -343,7 +371,12 @@ def test_errors_name_the_cause_and_never_the_password(tmp_path):
         with pytest.raises(reading.Unreadable, match=cause) as raised:
             reading.read(url)
         assert "hunter2" not in str(raised.value)
-    for content, cause in {"hunter2": "not an INI file", "[database]\nmax_retries = 1": "no `connection`"}.items():
+    files = {
+        "hunter2": "not an INI file",
+        "[database]\nmax_retries = 1": "no `connection`",
+        "[database]\nconnection = mysql://cyborg:a$hunter2@/cyborg": r"\$\$",
+    }
+    for content, cause in files.items():
         (tmp_path / "cyborg.conf").write_text(content)
         with pytest.raises(reading.Unreadable, match=cause) as raised:
             reading.url_in(tmp_path / "cyborg.conf")

@@ -204,6 +204,18 @@ async def test_whole_cards_and_a_region_are_taken_over_untouched(tmp_path, kerne
     assert (pac.harmed, alveo.harmed) == ([], [])
 
 
+async def test_a_host_may_reboot_under_cyborg_after_an_early_import(tmp_path, kernel, cyborg):
+    gpu = kernel.plug(GPU, "1002:744c", 0x0300, "amdgpu").probe()
+    server = cyborg.boot(cyborg.deployable("host", GPU, "GPU", "PGPU"))
+    start(gpu)
+    async with Bench(tmp_path, kernel, rules=[]) as site:
+        await cyborg.into(site)
+        await attached(site, server)
+        await site.reboot(lambda: start(gpu))
+        await cut_over(site, cyborg, server)
+        assert (await attached(site, server), kernel.writes) == ([GPU], [])
+
+
 async def test_a_stopped_servers_disk_keeps_its_data_until_the_server_is_deleted(tmp_path, kernel, cyborg):
     disk = FakeNvme(kernel)
     disk.fill()

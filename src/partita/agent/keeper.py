@@ -51,7 +51,7 @@ class Keeper:
         self._dropped: set[str] = set()
         # Grants that only the journal has, and that the log has told of.
         self._forgotten: set[str] = set()
-        # Of inherited grants that were never ready: the handle, or why the driver could not say.
+        # Of inherited grants that are yet to be taken over: the handle, or why the driver could not say.
         self._located: dict[str, str | Exception] = {}
         # Why the last look failed. A device that cannot be read is not a device that is gone.
         self._unreadable: str | None = None
@@ -167,9 +167,11 @@ class Keeper:
         self._recognise()
 
     async def _locate(self, driver: Driver) -> None:
+        """Until the device is the agent's, the other system may also set the partition up again, as after a reboot."""
         located: dict[str, str | Exception] = {}
-        for name, grant in list(self.wanted.items()) if self.found else ():
-            if (given := grant.order.inherited) and grant.boot is None:
+        found = self.found
+        for name, grant in list(self.wanted.items()):
+            if found and (given := grant.order.inherited) and (grant.boot is None or not self._ruled(found).managed):
                 try:
                     located[name] = await driver.locate(grant.order, given)
                 except Exception as error:

@@ -152,4 +152,4 @@ class Family:
         """As `interface.Driver.scrub`."""
 
     def released(self, card: Card, order: Order) -> None:
-        """A grant on the card has ended, whichever family built it. Drop any notes of it."""
+        """A grant on the card has ended, whichever family built it. Drop any notes or definitions of it."""

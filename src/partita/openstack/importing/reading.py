@@ -1,6 +1,5 @@
 """Reads Cyborg's database, in one read-only transaction."""
 
-import configparser
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ import sqlalchemy as sa
 
 from partita.core.errors import Invalid
 from partita.formats.typed import convert, quoted
+from partita.openstack.cloud import BadConfig, ConfigFile
 from partita.openstack.importing.snapshot import Snapshot
 
 # Alembic revisions, oldest first. They differ only in what is not read.
@@ -32,20 +32,13 @@ class Unreadable(Exception):
 
 
 def url_in(path: Path) -> str:
-    """`[database] connection`, as oslo.config would read it."""
-    parser = configparser.ConfigParser(strict=False, interpolation=None, default_section="")
     try:
-        parser.read_string(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise Unreadable(f"cannot read {path}: {error.strerror}") from None
-    except (configparser.Error, UnicodeError):
-        # Its message quotes the line, which may be a password's.
-        raise Unreadable(f"{path} is not an INI file of sections and `name = value` lines") from None
-    urls = [its["connection"] for name, its in parser.items() if name.lower() == "database" and its.get("connection")]
-    if not urls:
+        url = ConfigFile(path).get("database", "connection")
+    except BadConfig as error:
+        raise Unreadable(str(error)) from None
+    if not url:
         raise Unreadable(f"{path} has no `connection` in its section [database]")
-    url = urls[-1]
-    return (url[1:-1] if url[0] == url[-1] and url[0] in "'\"" else url).replace("$$", "$").replace("\\$", "$")
+    return url
 
 
 def read(given: str) -> Snapshot:

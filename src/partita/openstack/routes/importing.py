@@ -1,6 +1,7 @@
 """The import from Cyborg."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -32,10 +33,13 @@ async def import_from_cyborg(call: Call[ImportQuery, bytes]) -> Reply:
     """
     query, side, snapshot = call.query, side_of(call.service), _decoded(call.body)
     allocated = await _allocated(side.cloud.placement, vanished(await call.read(), snapshot))
+    if query.dry_run:
+        plan = plan_import(await call.read(), snapshot, query.pool, time.time(), allocated)
+        return 200, ImportReport(False, plan.steps, plan.unchanged)
 
     def command(fleet: Fleet, context: Context) -> tuple[ImportReport, set[str]]:
         plan = plan_import(fleet, snapshot, query.pool, context.now, allocated)
-        if applied := not query.dry_run and (query.partial or not plan.refuses):
+        if applied := query.partial or not plan.refuses:
             apply(fleet, context, plan)
         nodes = {provider.node for provider, _ in plan.providers if applied}
         return ImportReport(applied, plan.steps, plan.unchanged), nodes
