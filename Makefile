@@ -3,6 +3,8 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 UV_VERSION := 0.13.15
 BIN := .venv/bin
+# One more than there are cores, since many tests wait for a process or a disk.
+WORKERS ?= $(shell expr $$(nproc 2>/dev/null || echo 2) + 1)
 
 .PHONY: demo test lint install wheel lock
 
@@ -10,7 +12,7 @@ demo: install
 	@$(BIN)/partita demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: install
 	$(UV) lock --quiet --check --python $(PYTHON)

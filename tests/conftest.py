@@ -1,10 +1,42 @@
 import asyncio
 import inspect
+import os
+from pathlib import Path
 
 import pytest
 import uvloop
 
 import stores
+
+# A run on SQLite lists here the tests that passed without a store, and a run on PostgreSQL leaves those out.
+_STORELESS = os.environ.get("PARTITA_TEST_STORELESS")
+_fixtures_with_a_store = set()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef):
+    before = len(stores.asked)
+    value = yield
+    if len(stores.asked) > before:
+        _fixtures_with_a_store.add(fixturedef.argname)
+    return value
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    before = len(stores.asked)
+    yield
+    has_a_store = len(stores.asked) > before or _fixtures_with_a_store.intersection(item.fixturenames)
+    if _STORELESS and not (stores.CLUSTER or has_a_store):
+        with Path(_STORELESS).open("a") as file:
+            file.write(f"{item.nodeid}\n")
+
+
+def pytest_collection_modifyitems(config, items):
+    if _STORELESS and stores.CLUSTER:
+        storeless = set(Path(_STORELESS).read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in storeless])
+        items[:] = [item for item in items if item.nodeid not in storeless]
 
 
 @pytest.hookimpl(tryfirst=True)

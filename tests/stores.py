@@ -10,6 +10,8 @@ import psycopg
 
 CLUSTER = os.environ.get("PARTITA_TEST_POSTGRES")
 
+# Each time that a test has left the choice of a store to this module.
+asked = []
 _made = []
 _by_folder = {}
 
@@ -39,6 +41,7 @@ def new_database(template="template0"):
 
 def postgres_for(folder):
     """The same for one folder, as a file in it would be. None on SQLite."""
+    asked.append(folder)
     if CLUSTER and folder not in _by_folder:
         _by_folder[folder] = new_database()
     return _by_folder.get(folder)
