@@ -52,6 +52,8 @@ def test_an_agent_enrols_over_tls_and_a_renewal_drops_nobody(tmp_path, ca):
             server.process.send_signal(signal.SIGHUP)
             server.said("keeps the certificate that it has")
             issue(tmp_path, successor := trustme.CA())
+            # The client drops an idle connection, and the agent's start may have taken that long.
+            assert client.status()
             server.process.send_signal(signal.SIGHUP)
             server.said("was read again")
             # Only the connections that they already have can serve these two.

@@ -32,7 +32,9 @@ async def names(site):
     return [claim["name"] for claim in (await site.get("/v1/claims"))["items"]]
 
 
-async def test_of_200_racing_claims_exactly_100_win_and_they_share_commits(tmp_path):
+async def test_of_200_racing_claims_exactly_100_win_and_they_share_commits(tmp_path, monkeypatch):
+    # Or a busy machine would end the batch by the clock.
+    monkeypatch.setattr("partita.ledger.ledger._BATCH_SECONDS", 100)
     async with Site(tmp_path) as site:
         await site.report("n", *map(gpu, range(100)))
         revision = site.ledger.revision
