@@ -2,11 +2,15 @@
 
 import os
 import sqlite3
+import tempfile
 import uuid
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import psycopg
+
+from partita.ledger.store.opening import opened
 
 CLUSTER = os.environ.get("PARTITA_TEST_POSTGRES")
 
@@ -45,6 +49,22 @@ def postgres_for(folder):
     if CLUSTER and folder not in _by_folder:
         _by_folder[folder] = new_database()
     return _by_folder.get(folder)
+
+
+@cache
+def _migrated():
+    with tempfile.TemporaryDirectory() as folder:
+        with opened(path := Path(folder) / "ledger.db"):
+            pass
+        # So that each copy becomes a ledger with an id of its own.
+        sql(path, "DELETE FROM head")
+        return path.read_bytes()
+
+
+def prepare(where):
+    """Gives a new file its tables, since making them would cost more than many a test."""
+    if isinstance(where, Path) and where.parent.exists() and not where.exists():
+        where.write_bytes(_migrated())
 
 
 def copy_of(where):

@@ -149,6 +149,7 @@ class Site:
         self._server = contextlib.AsyncExitStack()
         listener = self._server.enter_context(listen("127.0.0.1", self.port))
         self.url, self.port = local_url(listener), listener.getsockname()[1]
+        stores.prepare(self.database)
         self.store = Store(self._server.enter_context(opened(self.database, self.settings.lock_seconds)))
         self.ledger = Ledger(self.store, self.settings.lock_seconds)
         self._server.push_async_callback(self.ledger.close)
