@@ -22,8 +22,8 @@ class Scene:
         self.nova, self.services, self._capsys = nova, services, capsys
         self.config, self.nova_conf = services.config(*SECTIONS), services.folder / "nova.conf"
         self.placement_conf = services.folder / "placement.conf"
-        with self.config.open("a") as file:
-            file.write(f"[keystone_authtoken]\nservice_token_roles_required = true\n{services.login()}")
+        self.authtoken = f"[keystone_authtoken]\nservice_token_roles_required = true\n{services.login()}"
+        self.config.write_text(self.config.read_text() + self.authtoken)
         self.nova_conf.write_text(f"[service_user]\nsend_service_user_token = True\n{services.login()}")
         self.placement_conf.write_text("[placement]\nallocation_conflict_retry_count = 1\n")
         self.files = ["--nova-conf", self.nova_conf, "--placement-conf", self.placement_conf]
@@ -89,7 +89,7 @@ async def test_settings(scene_in):
         (compute := scene.services.folder / "compute.conf").write_text("[devices]\nenabled_vgpu_types = nvidia-35\n")
         scene.files += ["--nova-conf", compute]
         scene.placement_conf.write_text("[DEFAULT]\nallocation_conflict_retry_count = 1\n")
-        scene.config.write_text(scene.config.read_text().replace("_required = true", " = other"))
+        scene.config.write_text(scene.config.read_text().replace("= true", "= false\nservice_token_roles = other"))
         await scene.finds(
             fix=["Remove [devices] enabled_vgpu_types", "allocation_conflict_retry_count", "the role other"],
             warning=[f"Set it in {compute}, unless", "service_token_roles_required"],
@@ -116,10 +116,10 @@ async def test_credentials_and_endpoints(scene_in, monkeypatch):
         await scene.finds(fix=[*wrong, "the [service_user]"], warning=["[placement]", "[glance]", "[keystone_auth"])
 
         services.roles, services.accelerator, services.faults = ["admin", "service"], None, {}
-        scene.config.write_text(f"[keystone_authtoken]\n{services.login()}[nova]\n{services.login('wrong')}")
+        scene.config.write_text(f"[nova]\n{services.login('wrong')}{scene.authtoken}")
         monkeypatch.setenv("PARTITA_TOKEN", "no-such-token")
         wrong = ["an admin's token", "Add a public or internal endpoint", "Give [placement]", "HTTP 401"]
-        await scene.finds(fix=wrong, warning=["service_token_roles_required"])
+        await scene.finds(fix=wrong)
 
 
 async def test_hosts(scene_in):

@@ -78,6 +78,17 @@ class ConfigFile:
             value: str | None = self.conf[section][name]
             return value
 
+    def authtoken(self, name: str) -> Any:
+        """An option of [keystone_authtoken], with the defaults of the keystonemiddleware that is installed."""
+        with self._reading():
+            from keystonemiddleware import auth_token
+
+            # Its options clash with those of a login.
+            conf = ConfigFile(self.path).conf
+            for section, options in auth_token.list_opts():
+                conf.register_opts(options, section)
+            return conf.keystone_authtoken[name]
+
     def login(self, section: str, name: str, service_type: str = "identity") -> Endpoint | None:
         """None if the section has no credentials."""
         with self._reading():

@@ -54,9 +54,9 @@ async def of_keystone(config: ConfigFile) -> Findings:
     async for finding in _roles("Keystone", AUTHTOKEN, keystone, ("service", "admin"), "check others' tokens"):
         yield finding
     yield Finding("ok", "Keystone", f"The credentials of [{AUTHTOKEN}] work.")
-    if not is_true(config.get(AUTHTOKEN, "service_token_roles_required")):
+    if not config.authtoken("service_token_roles_required"):
         text = f"Set [{AUTHTOKEN}] service_token_roles_required = true in {config.path}"
-        yield Finding("warning", "Keystone", f"{text}, so that a service token without the role gets a plain 401.")
+        yield Finding("warning", "Keystone", f"{text}. Any token otherwise passes for a service's with the middleware.")
 
 
 async def of_service_user(config: ConfigFile, file: ConfigFile) -> Findings:
@@ -65,7 +65,7 @@ async def of_service_user(config: ConfigFile, file: ConfigFile) -> Findings:
     if (nova := file.login("service_user", "Keystone")) is None:
         yield Finding("fix", "Nova", f"Give [service_user] in {file.path} credentials. Nova sends no token without.")
     elif login := await nova.call(_log_in):
-        wanted = [role.strip() for role in (config.get(AUTHTOKEN, "service_token_roles") or "service").split(",")]
+        wanted = config.authtoken("service_token_roles")
         if set(wanted) & set(login.roles):
             yield Finding("ok", "Nova", f"{login.user}, the [service_user] of {file.path}, has a service's role.")
         else:
