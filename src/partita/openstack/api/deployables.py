@@ -52,6 +52,7 @@ async def get_one(call: Call[Query, None]) -> Reply:
 async def program(call: Call[Query, list[Step]]) -> Reply:
     """A preload, so it takes only a region that is not in use."""
     uuid, image = uuid_in(call.name), uuid_in(call.body[0].value[0].image_uuid, "image_uuid")
+    await call.side.await_images([{"accel:bitstream_id": image}])
     fleet = await call.read()
     device = card_of(fleet, "deployable", uuid).device
     name = min((name for name, one in fleet.bitstreams.items() if one.properties.get(GLANCE_ID) == image), default=None)
