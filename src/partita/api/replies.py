@@ -188,6 +188,10 @@ class Profile(Struct, kw_only=True):
     region: str | None
     uses: list[str] = field(name="for")
     attributes: dict[str, Any]
+    # Whether the model states `max`. If not, it follows from the starts or the counters.
+    states_max: bool = False
+    # For a region: the most function units that it has addresses for.
+    units: int | None = None
 
 
 class Model(Struct, kw_only=True):

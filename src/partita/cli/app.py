@@ -34,6 +34,7 @@ _COMMANDS = {
         ("models", "fleet", "List the kinds of device, or show one's profiles."),
         ("pool", "pools", "Say which devices are OpenStack's, and move them between pools."),
         ("bitstream", "bitstreams", "Keep the catalogue of FPGA bitstreams."),
+        ("fleet", "fleet_files", "Make a fleet file from Kubernetes' devices, or from the live fleet."),
     ),
     "Access": (
         ("login", "login", "Store a server's address and your token."),

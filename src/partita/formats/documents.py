@@ -4,9 +4,10 @@ import json
 import pathlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -70,9 +71,19 @@ def read(path: pathlib.Path, type: type[T], build: Callable[[T], R]) -> R:
         raise FileError(path, error.problem, line_of(error.path), error.path) from None
 
 
-def read_text(path: pathlib.Path, most: int) -> str:
+def read_all(path: pathlib.Path, text: str, build: Callable[[list[object]], R]) -> R:
+    """What `build` makes of all the documents in the text. An `Invalid`'s path starts with the document's index."""
+    data, line_of = _parse(path, text, several=True)
     try:
-        with path.open("rb") as file:
+        return build(data if isinstance(data, list) else [])
+    except Invalid as error:
+        raise FileError(path, error.problem, line_of(error.path) if error.path else None, error.path[1:]) from None
+
+
+def read_text(path: pathlib.Path, most: int, stream: BinaryIO | None = None) -> str:
+    """With a stream, `path` only names it."""
+    try:
+        with nullcontext(stream) if stream else path.open("rb") as file:
             content = file.read(most + 1)
         if len(content) > most:
             raise FileError(path, f"the file is larger than the limit of {most // 2**20} MiB")
@@ -84,14 +95,17 @@ def read_text(path: pathlib.Path, most: int) -> str:
         raise FileError(path, "this is not UTF-8 text; save the file as UTF-8", line) from None
 
 
-def _parse(path: pathlib.Path, text: str) -> _Parsed:
+def _parse(path: pathlib.Path, text: str, *, several: bool = False) -> _Parsed:
     try:
-        parsed = _parse_json(path, text) or _parse_yaml(text)
+        if one := _parse_json(path, text):
+            parsed = _Parsed([one.data], lambda field: one.line_of(field[1:])) if several else one
+        else:
+            parsed = _parse_yaml(path, text, several)
         _check_size(path, parsed.data)
         # An escape such as \ud800 gives text that could be neither stored nor sent.
         msgspec.json.encode(parsed.data)
     except yaml_tree.TreeError as error:
-        raise FileError(path, error.problem, error.line, error.path) from None
+        raise FileError(path, error.problem, error.line, error.path[1:] if several else error.path) from None
     except MarkedYAMLError as error:
         raise _syntax_error(path, text, error) from None
     except ReaderError as error:
@@ -120,8 +134,10 @@ def _check_size(path: pathlib.Path, data: object) -> None:
         raise FileError(path, yaml_tree.TOO_DEEP)
 
 
-def _parse_yaml(text: str) -> _Parsed:
-    if root := yaml_tree.compose(text):
+def _parse_yaml(path: pathlib.Path, text: str, several: bool) -> _Parsed:
+    if len(text) > MAX_BYTES:
+        raise FileError(path, f"this is not valid JSON, and as YAML it passes the limit of {MAX_BYTES // 2**20} MiB")
+    if root := yaml_tree.compose(text, several=several):
         return _Parsed(yaml_tree.plain(root, MAX_BYTES), partial(yaml_tree.line_of, root))
     return _Parsed(None, lambda _: 1)
 

@@ -38,10 +38,10 @@ _MAX_ATTRIBUTES = get_args(Attributes)[1].max_length
 
 
 def load_fleet(path: pathlib.Path) -> FleetSpec:
-    return read(path, FleetFile, _build)
+    return read(path, FleetFile, build_fleet)
 
 
-def _build(file: FleetFile) -> FleetSpec:
+def build_fleet(file: FleetFile) -> FleetSpec:
     if file == FleetFile():
         raise Invalid("the file is empty; a fleet file has `nodes`, and may have `models` and `bitstreams`")
     entries = file.nodes or []

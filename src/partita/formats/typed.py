@@ -4,6 +4,7 @@ msgspec alone decides what is valid. Only after it has refused something is the 
 """
 
 import operator
+import re
 import types
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -28,6 +29,7 @@ _SPELLINGS = {
     get_args(NodeName)[1].pattern: _NAME_RULE.format(253),
     get_args(Word)[1].pattern: "it may not contain line breaks, tabs or other control characters",
 }
+_LOST_COLON = re.compile(r"[\w-]+ \S")
 _NOUNS: dict[type, str] = {
     bool: "true or false",
     int: "a whole number",
@@ -207,6 +209,8 @@ def _mismatch(data: object, options: list[_Option]) -> str:
     shapes = {option.shape for option in options}
     nouns = dict.fromkeys(option.noun for option in options if option.shape is not int or float not in shapes)
     hint = "; put it in quotes" if isinstance(data, int | float) and any(o.type is str for o in options) else ""
+    if dict in shapes and isinstance(data, str) and _LOST_COLON.match(data):
+        hint = "; is a colon missing?"
     return f"expected {_either(list(nouns))}, not {'the text ' if isinstance(data, str) else ''}{_spell(data)}{hint}"
 
 

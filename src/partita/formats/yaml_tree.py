@@ -53,10 +53,14 @@ class _Composer(Composer):
         return node
 
 
-def compose(text: str) -> Node | None:
+def compose(text: str, *, several: bool = False) -> Node | None:
+    """With `several`, a list of the documents, so that the limits hold for all together."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _Composer
     with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
+        if several:
+            documents = list(yaml.compose_all(text))
+            return SequenceNode(_TAG + "seq", documents, documents[0].start_mark) if documents else None
         root: Node | None = yaml.compose(text)
     return root
 

@@ -187,6 +187,8 @@ def model(fleet: Fleet, model: Model) -> replies.Model:
             region=profile.region,
             uses=list(profile.uses),
             attributes=profile.attributes,
+            states_max=profile.max is not None,
+            units=profile.units,
         )
         for name, profile in model.profiles.items()
     }

@@ -1,0 +1,1 @@
+"""Other systems' lists of devices as fleets."""
