@@ -16,7 +16,7 @@ _SHARED = {"pcie_root": "resource.kubernetes.io/pcieRoot", "pci_address": "resou
 _FIRST = ("memory", "numa", *_SHARED, "product")
 # A selector that reads an attribute that one device lacks stops the scheduling of its pod, so all have these.
 _TEXTS = ("card", "kind", "model", "vendor", "profile", "layout", "function", "bitstream", "use")
-_PLACE = ("start", "size", "instance", "unit")
+PLACE = ("start", "size", "instance", "unit")
 _VERSION = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 
 Typed = dict[str, Any]
@@ -52,7 +52,7 @@ def describe(device: Device, shape: Shape) -> Description:
             found.left_out[key] = typed
         elif key not in _SHARED and len(name) > _NAME_LENGTH:
             found.left_out[key] = f"its name is longer than {_NAME_LENGTH} characters"
-        elif name in attributes or name in found.capacity or name in _PLACE:
+        elif name in attributes or name in found.capacity or name in PLACE:
             found.left_out[key] = f"the name {name} is taken"
         elif not room:
             found.left_out[key] = f"a device has at most {_MOST} attributes and capacities"

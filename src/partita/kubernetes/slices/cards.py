@@ -90,8 +90,13 @@ def holdings(fleet: Fleet, device: Device, abilities: Abilities, allocated: Sequ
     for part in allocated:
         unmatched.setdefault(_likeness(device, part), []).append(part)
     ours, outside = [], []
+    # The ledger counts a region as its first grant has it.
+    regions: dict[Site, Partition] = {}
+    for grant in lasting:
+        regions.setdefault(_site(grant.partition, grant.instance), carried(model, grant) or grant.partition)
     for grant in sorted(lasting, key=lambda grant: grant.releasing):
-        part = _part(grant, carried(model, grant) or grant.partition)
+        partition = regions[_site(grant.partition, grant.instance)] if grant.function else carried(model, grant)
+        part = _part(grant, partition or grant.partition)
         if fleet.claims[grant.claim].consumer == KUBERNETES and (alike := unmatched.get(_likeness(device, part))):
             ours.append(alike.pop()._replace(partition=part.partition))
         else:

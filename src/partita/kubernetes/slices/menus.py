@@ -8,7 +8,7 @@ from partita.core.allocator.need import size_of
 from partita.core.allocator.scoring import SLOTS, loss
 from partita.core.allocator.state import Setup, State
 from partita.core.model import Partition
-from partita.kubernetes.slices.parts import Part
+from partita.kubernetes.slices.parts import Part, Shape
 
 # Scoring every position after every other is cubic.
 _MOST_SCORED, _MOST_POSITIONS = 16, 128
@@ -33,6 +33,10 @@ class Course(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.sites) * (sum(units for _, units in self.functions) or 1)
+
+    def shapes(self) -> list[Shape]:
+        functions: list[str | None] = [name for name, _ in self.functions] or [None]
+        return [Shape(self.profile, self.sites[0][0].start is not None, self.bitstream, name) for name in functions]
 
     def parts(self, only: str | None = None) -> Iterator[Part]:
         """Region by region, so that one fills before the next is programmed."""

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from partita.kubernetes.slices.names import DRIVER
+from partita.kubernetes.slices.selectors import may_pass
+
 # No allocation has more devices.
 _MOST_DEVICES = 32
 
@@ -16,23 +19,31 @@ class Option(NamedTuple):
 
 
 class Want(NamedTuple):
-    """One request of a claim: the first of its options that can be served."""
+    """What one claim asks of this driver, on one node."""
 
-    options: tuple[Option, ...]
+    # For each request, its options in order of preference.
+    requests: tuple[tuple[Option, ...], ...]
+    one_card: bool = False
 
 
 def wants_of(claim: Object, classes: Mapping[str, Object]) -> list[Want]:
-    """From a ResourceClaim and the DeviceClasses by name, as the API's JSON has them."""
-    wants = []
-    for request in claim.get("spec", {}).get("devices", {}).get("requests") or ():
-        options = tuple(
-            Option(_selectors(known.get("spec", {})) + _selectors(one), min(one.get("count") or 1, _MOST_DEVICES))
-            for one in request.get("firstAvailable") or [request.get("exactly") or {}]
-            if (known := classes.get(one.get("deviceClassName", ""))) is not None and not one.get("adminAccess")
-        )
-        if options:
-            wants.append(Want(options))
-    return wants
+    """From a ResourceClaim and the DeviceClasses by name, as the API's JSON has them. Empty if it is not for us."""
+    asked = claim.get("spec", {}).get("devices", {})
+    requests = {one["name"]: some for one in asked.get("requests") or () if (some := _options(one, classes))}
+    one_card = any(
+        one.get("matchAttribute") == f"{DRIVER}/card" and requests.keys() <= set(one.get("requests") or requests)
+        for one in asked.get("constraints") or ()
+    )
+    return [Want(tuple(requests.values()), one_card)] if requests else []
+
+
+def _options(request: Object, classes: Mapping[str, Object]) -> tuple[Option, ...]:
+    options = (
+        Option(_selectors(known.get("spec", {})) + _selectors(one), min(one.get("count") or 1, _MOST_DEVICES))
+        for one in request.get("firstAvailable") or [request.get("exactly") or {}]
+        if (known := classes.get(one.get("deviceClassName", ""))) is not None and not one.get("adminAccess")
+    )
+    return tuple(one for one in options if all(may_pass(selector, None) for selector in one.selectors))
 
 
 def _selectors(holder: Object) -> tuple[str, ...]:

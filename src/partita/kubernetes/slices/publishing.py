@@ -43,8 +43,8 @@ def slices_of(
             held.setdefault(card_id, []).append(part)
     devices = [one for card_id, one in sorted(node.devices.items()) if is_ours(fleet, one) or card_id in held]
     if not names.is_node_name(node.name):
-        why = f"Kubernetes allows no node to be named {node.name}"
-        return Published({}, [LeftOut(one.report.name, "every device", why) for one in devices], {})
+        problem = f"Kubernetes allows no node to be named {node.name}"
+        return Published({}, [LeftOut(one.report.name, "every device", problem) for one in devices], {})
 
     closed = {device: why for device in devices if (why := why_closed(fleet, device))}
     cards = {
