@@ -106,6 +106,9 @@ class ConfigFile:
         except cfg.ConfigFileParseError:
             # Its message quotes the line, which may be a password's.
             raise BadConfig(f"{self.path} is not an INI file of sections and `name = value` lines") from None
+        except cfg.NoSuchOptError:
+            # Its message has what follows the `$`, which may be part of a password.
+            raise BadConfig(f"{self.path} has a value with a `$` that names no option; write it as `$$`") from None
         except (cfg.Error, exceptions.ClientException, OSError, UnicodeError) as error:
             raise BadConfig(f"{self.path}: {error}") from None
 
