@@ -1,18 +1,20 @@
 """The CPU that a create, bind, get and delete round costs, beside real Cyborg. It needs the stack in PARTITA_STACK.
 
-Both check Keystone's tokens and send Nova its event, and Partita also keeps Placement in step. They take turns, with
-a pause after each step, so that whatever a step sets off in the background is counted and never shared with the next.
-Cyborg's database and message queue are not counted. Partita's ledger is SQLite, inside its server.
+Both check Keystone's tokens and send Nova its event, and Partita also keeps Placement in step. Each server's cost
+includes what it does in the background. Rounds follow each other at once, or with pauses, so that none shares that work
+with the next. Partita's ledger is SQLite, inside its server. Cyborg's MariaDB and RabbitMQ also serve the rest of the
+stack, so what they use in Partita's turn is taken off.
 """
 
 import json
+import os
 import sys
 import time
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from rig.figures import at_least, at_most, heading, parser, require, row, run
 from rig.processes import ROOT, cpu_seconds
@@ -26,9 +28,19 @@ from stack.waiting import until
 
 ARQS, NODE, AT_A_TIME = "/accelerator_requests", "compute1", 100
 LEAST_RATIO, MOST_GROWTH = 20, 1.3
+SETTLE_SECONDS = 0.5
 # As Cyborg's fake driver has it: one card of 16 units.
 MODEL = {"name": "card", "kind": "fpga", "profiles": {"vf": {"max": 16}}}
 FLEET = json.dumps({"models": [MODEL], "nodes": [{"name": NODE, "devices": [{"model": "card"}]}]})
+
+
+class Cost(NamedTuple):
+    """Milliseconds for each round."""
+
+    server: float
+    agent: float
+    database_and_queue: float
+    elapsed: float
 
 
 @dataclass
@@ -39,8 +51,8 @@ class Service:
     provider: str
     # A real one, since Cyborg fails a bind unless Nova takes its event.
     server: str
-    pids: list[int]
-    agent: int
+    # The processes for each part of its cost.
+    pids: list[list[int]]
 
     def create(self, profile: str) -> list[str]:
         return [one["uuid"] for one in self.api.call("POST", ARQS, {"device_profile_name": profile})["arqs"]]
@@ -55,15 +67,15 @@ class Service:
         self.api.call("DELETE", ARQS, instance=server)
         time.sleep(pause)
 
-    def cpu(self) -> tuple[float, float]:
-        return sum(map(cpu_seconds, self.pids)), cpu_seconds(self.agent)
+    def clocks(self) -> list[float]:
+        return [*(sum(map(cpu_seconds, its)) for its in self.pids), time.monotonic()]
 
-    def cost(self, rounds: int, pause: float) -> list[float]:
-        """Milliseconds for each round, of its servers and of its agent."""
-        before = self.cpu()
+    def cost(self, rounds: int, pause: float) -> Cost:
+        before = self.clocks()
         for _ in range(rounds):
             self.round(pause)
-        return [1000 * (now - then) / rounds for then, now in zip(before, self.cpu(), strict=True)]
+        time.sleep(SETTLE_SECONDS)
+        return Cost(*(1000 * (now - then) / rounds for then, now in zip(before, self.clocks(), strict=True)))
 
 
 def provider_with(cloud: Cloud, trait: str) -> str:
@@ -79,6 +91,7 @@ def start_both(cloud: Cloud, compute: Any) -> list[Service]:
     cyborg.start(cloud)
     *theirs, their_agent = map(cloud.services.pid, cyborg.PROCESSES)
     ours, our_agent = (partita.processes[name].pid for name in ("server", NODE))
+    shared = [cloud.services.pid(name) for name in ("mariadb", "rabbitmq")]
     compute.add_flavor("plain", accelerated=False)
     services, server = [], compute.boot("plain")["id"]
     for name, trait, pids, agent in [
@@ -89,31 +102,42 @@ def start_both(cloud: Cloud, compute: Any) -> list[Service]:
             group = {"resources:FPGA": str(amount), f"trait:{trait}": "required"}
             cloud.api(name).call("POST", "/device_profiles", [{"name": profile, "groups": [group]}])
         api = cloud.api(name, "demo", as_nova=True)
-        services.append(Service(name, api, provider_with(cloud, trait), server, pids, agent))
+        services.append(Service(name, api, provider_with(cloud, trait), server, [pids, [agent], shared]))
     return services
+
+
+def compare(theirs: Service, ours: Service, stored: int, rounds: tuple[int, int], pause: float) -> float:
+    """Partita's cost."""
+    its, our = theirs.cost(rounds[0], pause), ours.cost(rounds[1], pause)
+    shared = max(0.0, its.database_and_queue - our.database_and_queue * its.elapsed / our.elapsed)
+    how = "with pauses" if pause else "at once"
+    ratio = at_least(LEAST_RATIO, (its.server + shared) / our.server, f"The ratio with {stored} stored, {how},")
+    row(stored, how, its.server, shared, our.server, ratio, its.agent, our.agent)
+    return our.server
 
 
 def measure(theirs: Service, ours: Service, options: Namespace) -> None:
     for service in (theirs, ours):
-        service.cost(2, options.pause)
-    heading("Requests stored", "Cyborg, ms", "Partita, ms", "Ratio", "Cyborg's agent, ms", "Partita's agent, ms")
-    costs = []
-    for stored, their_rounds in ((0, options.rounds), (options.stored, options.slow_rounds)):
-        for service in (theirs, ours):
-            made = [arq for _ in range(stored // AT_A_TIME) for arq in service.create("many")]
-        its, its_agent = theirs.cost(their_rounds, options.pause)
-        our, our_agent = ours.cost(options.rounds, options.pause)
-        require(len(ours.api.call("GET", ARQS)["arqs"]) == len(made), "Partita did not keep the stored requests")
-        row(len(made), its, our, at_least(LEAST_RATIO, its / our, "Cyborg's cost over Partita's"), its_agent, our_agent)
-        costs.append(our)
-    at_most(MOST_GROWTH, costs[1] / costs[0], "Partita's cost with requests stored, over that with none")
+        service.cost(5, 0)
+    costs = "Cyborg's API and conductor", "Its database and queue", "Partita's server"
+    heading("Stored", "Rounds", *(f"{what}, ms" for what in costs), "Ratio", "Cyborg's agent, ms", "Partita's, ms")
+    compare(theirs, ours, 0, (options.paused_rounds,) * 2, SETTLE_SECONDS)
+    empty = compare(theirs, ours, 0, (options.rounds,) * 2, 0)
+    for service in (theirs, ours):
+        stored = sum(len(service.create("many")) for _ in range(options.stored // AT_A_TIME))
+    full = compare(theirs, ours, stored, (options.slow_rounds, options.rounds), 0)
+    require(len(ours.api.call("GET", ARQS)["arqs"]) == stored, "Partita did not keep the stored requests")
+    at_most(MOST_GROWTH, full / empty, "Partita's cost with requests stored, over that with none,")
 
 
 async def main(options: Namespace) -> None:
     cloud = Cloud()
+    # Each call to another service reads the whole environment, and Cyborg's is as small as this.
+    for name in os.environ.keys() - {"PATH", "HOME", "LANG"}:
+        del os.environ[name]
     with TemporaryDirectory(prefix="partita-benchmark-") as scratch, borrowed(cloud, Path(scratch)) as compute:
         measure(*start_both(cloud, compute), options)
 
 
 if __name__ == "__main__":
-    run(main(parser(__doc__, rounds=15, slow_rounds=2, stored=1000, pause=0.5).parse_args()))
+    run(main(parser(__doc__, rounds=40, paused_rounds=10, slow_rounds=1, stored=1000).parse_args()))

@@ -25,6 +25,7 @@ http_request_max_retries = 0
 delay_auth_decision = true
 service_token_roles_required = false
 """
+RULE = {"service": "accelerator", "method": "GET", "path": f"/accelerator/v2{ARQS}/*"}
 
 
 class Tokens(BaseHTTPRequestHandler):
@@ -44,16 +45,17 @@ class Tokens(BaseHTTPRequestHandler):
         if token.startswith("slow"):
             self.server.asked.set()
             self.server.may_answer.wait(30)
-        if token.count(":") != 2:
+        if token.count(":") != 2 or token in self.server.revoked:
             return self.reply(500 if token == "outage" else 404, {})
         user, project, role = token.split(":")
         domain, endpoints = {"id": "default", "name": "Default"}, [{"interface": "internal", "url": self.server.url}]
         body = {
             "expires_at": "2001-01-01T00:00:00Z" if user == "expired" else "2999-01-01T00:00:00Z",
+            **({"application_credential": {"id": "c", "access_rules": [RULE]}} if user == "robot" else {}),
             "methods": ["password"],
             "user": {"id": user, "name": user, "domain": domain},
             "roles": [{"id": role, "name": role}],
-            "catalog": [{"id": "k", "type": "identity", "endpoints": endpoints}],
+            "catalog": [{"id": "k", "type": "identity", "endpoints": endpoints}, {"id": "a", "type": "accelerator"}],
             **({"project": {"id": project, "name": project, "domain": domain}} if project else {"system": {"all": 1}}),
         }
         return self.reply(200, {"token": body})
@@ -69,12 +71,13 @@ class Tokens(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def keystone(folder):
+def keystone(folder, more=""):
     with ThreadingHTTPServer(("127.0.0.1", 0), Tokens) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v3"
         server.asked, server.may_answer = threading.Event(), threading.Event()
+        server.revoked = set()
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        (folder / "cyborg.conf").write_text(CONFIG.format(url=server.url))
+        (folder / "cyborg.conf").write_text(CONFIG.format(url=server.url) + more)
         try:
             yield server, load_cloud(folder / "cyborg.conf")
         finally:
@@ -107,6 +110,7 @@ async def test_roles_projects_and_service_tokens(tmp_path):
                 ("expired:red:member", "nova:service:service"): [200, 201, 403, 403, 204],
                 ("expired:red:member",): [401] * 5,
                 ("ann:red:member", "wrong"): [401] * 5,
+                ("robot:red:member",): [200, 401, 401, 401, 401],
                 (TOKEN,): [401] * 5,
             }.items():
                 assert [(await admin.using(*tokens).send(*call)).status_code for call in calls] == expected, tokens
@@ -134,6 +138,14 @@ async def test_keystone_in_trouble_holds_up_nothing_else(tmp_path, caplog):
             await admin.call("GET", ARQS)
     assert "a-secret" not in caplog.text
     assert "new-token" not in caplog.text
+
+
+async def test_nothing_is_remembered_if_the_middleware_may_cache_nothing(tmp_path):
+    with keystone(tmp_path, "token_cache_time = -1") as (server, cloud):
+        async with nova_of(tmp_path, "eve:red:reader", None, cloud=cloud) as eve:
+            await eve.call("GET", ARQS)
+            server.revoked.add("eve:red:reader")
+            fault(await eve.send("GET", ARQS), 401)
 
 
 @pytest.mark.parametrize(
