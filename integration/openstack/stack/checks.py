@@ -63,9 +63,8 @@ def own_parts(compute, partita, views):
 
 def loaded_in(part):
     """The name of the bitstream in a partition's region, or the id if it has a file."""
-    place = ("profile", "start")
-    there = (one for one in part["loaded"] if all(one.get(key) == part["present"][key] for key in place))
-    return next((one["bitstream"] for one in there), None)
+    by_place = {(one["profile"], one.get("start"), one.get("instance", 0)): one["bitstream"] for one in part["loaded"]}
+    return by_place.get((part["present"]["profile"], part["present"]["start"], part["present"]["instance"]))
 
 
 def assert_refused_by_the_scheduler(view):
