@@ -141,9 +141,6 @@ class Memory:
             return
         try:
             self.fleet.set_epoch(news.head.epoch)
-            # One that is here already may differ in `reported`.
-            for digest, _ in news.rows.get("models", ()):
-                self.fleet.drop_model(digest)
             read_rows(self.fleet, news.rows)
         except Exception:
             self._spoilt, self.committed = True, False

@@ -12,14 +12,13 @@ from partita.core.errors import InUse, Invalid, NotFound
 from partita.core.fleet import Fleet
 from partita.core.offers import Provider
 from partita.core.planning import taking
+from partita.openstack.attachable import TWO_FUNCTIONS
 from partita.openstack.groups import asked_by
 from partita.openstack.hosts import is_same_host
 from partita.openstack.programs import programs_for
 
 State = Literal["Initial", "BindStarted", "Bound", "BindFailed", "Unbound"]
 
-# Cyborg gives such a card as two requests, one for each of its PCI functions.
-_TWO_FUNCTIONS = "CUSTOM_FPGA_XILINX"
 NO_PROJECT = "openstack"
 
 
@@ -60,7 +59,7 @@ def create(fleet: Fleet, context: Context, profile: DeviceProfile, project: str 
             made.append(
                 one := AcceleratorRequest(context.new_id(), profile.name, group_id, group, project, context.now)
             )
-            if _TWO_FUNCTIONS in asked.required:
+            if TWO_FUNCTIONS in asked.required:
                 made.append(replace(one, uuid=context.new_id(), twin=one.uuid))
     for one in made:
         fleet.requests.put(one.uuid, one)

@@ -66,9 +66,10 @@ def read_rows(fleet: Fleet, rows: Rows) -> None:
             register.put(name, record)
     models = list(_bodies(rows, "models", Model))
     for (digest,), model in models:
-        # One that is here already is put again, so that the newest of a name is the same on every replica.
+        # One that is here already may differ in `reported`, and in whether it is the newest of its name.
         if model:
-            fleet.put_model(fleet.models.get(digest, model))
+            fleet.drop_model(digest)
+            fleet.put_model(model)
     for (name,), bitstream in _bodies(rows, "bitstreams", Bitstream):
         if bitstream:
             fleet.put_bitstream(bitstream)

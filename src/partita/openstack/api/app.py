@@ -1,5 +1,6 @@
 """Checks a request's version, tokens and load, decodes it, calls its operation, and answers as Cyborg would."""
 
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -50,17 +51,18 @@ class Api:
 
     async def answer(self, scope: wire.Scope, receive: wire.Receive, send: wire.Send) -> None:
         headers = [*versions.RANGE_HEADERS]
-        try:
-            minor = versions.minor_in(scope["headers"])
-            headers.append(versions.header_for(minor))
-            status, body = await self._reply(scope, receive, minor)
-        except HungUp:
-            return
-        except Exception as error:
-            status, body = _fault(error, headers)
-        await wire.reply(scope, send, status, body, headers)
+        with ExitStack() as held:
+            try:
+                minor = versions.minor_in(scope["headers"])
+                headers.append(versions.header_for(minor))
+                status, body = await self._reply(scope, receive, minor, held)
+            except HungUp:
+                return
+            except Exception as error:
+                status, body = _fault(error, headers)
+            await wire.reply(scope, send, status, body, headers)
 
-    async def _reply(self, scope: wire.Scope, receive: wire.Receive, minor: int) -> Reply:
+    async def _reply(self, scope: wire.Scope, receive: wire.Receive, minor: int, held: ExitStack) -> Reply:
         """All that can refuse a request without its body comes before that is read."""
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
         base, parts = _base(scope, headers), [part for part in scope["path"].split("/") if part][1:]
@@ -79,13 +81,13 @@ class Api:
         call: Call[Any, Any] = Call(
             service, caller.token, name, query, None, side=self._side, caller=caller, minor=minor, base=base
         )
-        with Share(caller.token, load.waiting if operation.waits else load.requests, load.bodies) as share:
-            if operation.body:
-                call.body = decode_json(await wire.read_body(receive, MAX_BODY, share.hold_body), operation.body)
-            if not operation.waits:
-                return await operation.handler(call)
-            async with while_connected(scope):
-                return await operation.handler(call)
+        share = held.enter_context(Share(caller.token, load.waiting if operation.waits else load.requests, load.bodies))
+        if operation.body:
+            call.body = decode_json(await wire.read_body(receive, MAX_BODY, share.hold_body), operation.body)
+        if not operation.waits:
+            return await operation.handler(call)
+        async with while_connected(scope):
+            return await operation.handler(call)
 
     def _operation(self, method: str, parts: list[str]) -> tuple[Operation, str]:
         """And the name in its path."""
