@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import DecodeError, json
 
 from partita.agent.drivers.interface import DriverError
 from partita.agent.files import replace_file
@@ -15,6 +17,8 @@ from partita.formats.attach.details import Held, Part, Unattachable
 from partita.formats.attach.naming import device_name
 
 _PREFIX = "partita-claim-"
+# Beside a claim's file, and read by no runtime: its grants by request. The kubelet asks once, and keeps the names.
+_REQUESTS = ".requests"
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +39,10 @@ class CdiFolder:
         self._specs = {}
         claims = {grant.order.claim for grant in self._wanted.values()}
         with suppress(OSError):  # `put` reports a folder that cannot be used
-            for path in set(self._folder.glob(f"{_PREFIX}*.json")) - {self._path(claim) for claim in claims if claim}:
-                _remove(path)
+            kept = {self._path(claim).stem for claim in claims if claim}
+            for path in list(self._folder.glob(f"{_PREFIX}*")):
+                if path.stem not in kept:
+                    _remove(path)
 
     def put(self, order: Order, attach: Attach) -> None:
         """Before the grant is reported ready, and again at each check. Raises DriverError."""
@@ -46,18 +52,37 @@ class CdiFolder:
         if self._seen.get(order.grant) != attach:
             self._seen[order.grant] = attach
             self._specs.pop(order.claim, None)
-        path = self._path(order.claim)
         try:
-            if (spec := self._specs.get(order.claim) or self._render(order.claim)) is None:
-                path.unlink(missing_ok=True)
-            elif not (path.exists() and path.read_bytes() == spec):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                replace_file(path, spec, durable=False)
-        except OSError as error:
-            raise DriverError(f"cannot write the CDI file {path}: {error.strerror}") from error
+            self._write(order.claim)
         except Unattachable as error:
             self.drop(order.grant)
             raise DriverError(str(error)) from None
+
+    def divide(self, claim: ClaimName, requests: Mapping[str, list[str]]) -> bool:
+        """Give each request a device of its own, with these grants. Whether they are on disk. Raises DriverError."""
+        if {grant for grants in requests.values() for grant in grants} != {g.order.grant for g in self._current(claim)}:
+            return False
+        self._specs.pop(claim, None)
+        self._replace(self._path(claim).with_suffix(_REQUESTS), json.encode(requests))
+        try:
+            return self._write(claim)
+        except Unattachable as error:
+            raise DriverError(str(error)) from None
+
+    def _write(self, claim: ClaimName) -> bool:
+        spec = self._specs.get(claim) or self._render(claim)
+        self._replace(self._path(claim), spec)
+        return spec is not None
+
+    def _replace(self, path: Path, content: bytes | None) -> None:
+        try:
+            if content is None:
+                path.unlink(missing_ok=True)
+            elif not (path.exists() and path.read_bytes() == content):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                replace_file(path, content, durable=False)
+        except OSError as error:
+            raise DriverError(f"cannot write the CDI file {path}: {error.strerror}") from error
 
     def drop(self, grant: str) -> None:
         """Once its partition is gone, and before its release is confirmed. It never raises."""
@@ -73,14 +98,25 @@ class CdiFolder:
         return [grant for grant in self._wanted.values() if grant.order.claim == claim and not grant.releasing]
 
     def _render(self, claim: ClaimName) -> bytes | None:
-        parts = []
+        parts = {}
         for grant in self._current(claim):
             order = grant.order
             if (attach := self._seen.get(order.grant, grant.attach if grant.confirmed else None)) is None:
                 return None
-            parts.append(Part(f"{order.partition} on {order.device}", order.use, attach))
-        spec = self._specs[claim] = cdi(Held(claim.project, claim.name, parts)).encode()
+            parts[order.grant] = Part(f"{order.partition} on {order.device}", order.use, attach)
+        requests = {
+            request: [parts[grant] for grant in grants]
+            for request, grants in self._requests(claim).items()
+            if parts.keys() >= set(grants)
+        }
+        spec = self._specs[claim] = cdi(Held(claim.project, claim.name, list(parts.values())), requests).encode()
         return spec
+
+    def _requests(self, claim: ClaimName) -> dict[str, list[str]]:
+        try:
+            return json.decode(self._path(claim).with_suffix(_REQUESTS).read_bytes(), type=dict[str, list[str]])
+        except (OSError, DecodeError):
+            return {}
 
     def _path(self, claim: ClaimName) -> Path:
         """One for each CDI device, since two files with the same device spoil both. Its name alone can be too long."""

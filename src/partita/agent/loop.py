@@ -13,16 +13,19 @@ from typing import NoReturn, TypeVar
 from msgspec import json
 
 from partita.agent.cdi import CdiFolder
-from partita.agent.drivers.interface import BadImage, Driver, Found
+from partita.agent.drivers.interface import BadImage, Driver, DriverError, Found
 from partita.agent.images import check_image
 from partita.agent.journal import Journal
 from partita.agent.keeper import Keeper, Shared
+from partita.agent.kubelet.claims import Preparer
+from partita.agent.kubelet.health import Health
 from partita.agent.metrics import write_metrics
 from partita.agent.settings import AgentSettings
 from partita.api.agents import Order, Poll, Wanted, WantedGrant
 from partita.client.errors import PartitaError, Refused
 from partita.client.link import Link
 from partita.core.errors import NodeTaken, NotFound, NotJoined, OtherLedger
+from partita.core.inventory import DeviceReport
 from partita.core.messages import GrantStatus, Join, Report, Seen, Sender
 from partita.formats.signatures import TrustedKeys, Untrusted
 
@@ -75,12 +78,28 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 cdi = CdiFolder(Path(self._settings.cdi_dir)) if self._settings.cdi_dir else None
                 self._shared = Shared(self._journal, self._settings, tasks, self._changed.set, self._fetch, cdi)
+                if cdi and self._settings.kubelet_dir:
+                    # Before the join: a kubelet that misses its plugin deletes the node's slices.
+                    tasks.create_task(self._serve_kubelet(Path(self._settings.kubelet_dir), cdi))
                 await self._join()
                 await self._first_scan()
                 tasks.create_task(self._keep_scanning())
                 await self._talk()
         except ExceptionGroup as group:
             raise _first(group) from None
+
+    async def _serve_kubelet(self, folder: Path, cdi: CdiFolder) -> NoReturn:
+        try:
+            from partita.agent.kubelet.serving import Plugin
+        except ModuleNotFoundError:
+            raise DriverError("the kubelet plugin needs grpcio: pip install 'partita[kubernetes]'") from None
+        node, link = self.node, self._link
+        await Plugin(folder, Preparer(node, link, cdi), Health(node, link, self._reports)).run()
+
+    def _reports(self) -> dict[str, DeviceReport] | None:
+        """None while a device that is missing may well be there."""
+        reports = {device: keeper.found.report for device, keeper in self._keepers.items() if keeper.found}
+        return reports if self._all_scanned else None
 
     async def _first_scan(self) -> None:
         """Nothing is reported before it, since a device that is left out is gone."""

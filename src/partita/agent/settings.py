@@ -78,6 +78,7 @@ class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     change_seconds: Seconds = 300
     driver_root: FilePath = "/"
     cdi_dir: FilePath | None = None
+    kubelet_dir: FilePath | None = None
     metrics_file: FilePath | None = None
     trusted_keys: tuple[FilePath, ...] = ()
     rules: tuple[Rule, ...] = ()

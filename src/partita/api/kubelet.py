@@ -11,6 +11,8 @@ from partita.api.agents import ClaimName
 from partita.api.replies import Grant
 from partita.core.names import Name, NodeName
 
+DRIVER = "partita.dev"
+
 
 class ResourceClaimRef(Struct, frozen=True, forbid_unknown_fields=True):
     namespace: Name

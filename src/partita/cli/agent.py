@@ -15,6 +15,7 @@ def agent(
     root: Path = Path("/"),
     state: Path | None = None,
     settings: Path | None = None,
+    kubelet_dir: Path | None = None,
     simulate: Path | None = None,
     delay: float = 0,
     failure_rate: float = 0,
@@ -41,6 +42,8 @@ def agent(
         The folder for the journal. By default ROOT/var/lib/partita/agent.
     settings
         A YAML file of settings and rules. Flags override it.
+    kubelet_dir
+        The kubelet's folder, usually /var/lib/kubelet. With it, the agent is also the kubelet's DRA plugin.
     simulate
         A fleet file. The node of this name in it is simulated, in place of this machine.
     delay
@@ -50,5 +53,7 @@ def agent(
     join
         Leave the ledger that this agent belongs to, and obey the server's.
     """
-    chosen = agent_settings(settings, server, node, state, ca_file=ca, join_token_file=join_token_file)
+    chosen = agent_settings(
+        settings, server, node, state, ca_file=ca, join_token_file=join_token_file, kubelet_dir=kubelet_dir
+    )
     run_until_stopped(run_agent(chosen, settings, root, simulate, faults_from(delay, failure_rate), join=join))

@@ -79,7 +79,7 @@ async def run_agent(
     if simulate and not settings.state:
         folder = folder.with_name("simulated") / node
     machine = simulate and _machine(simulate, node, faults)
-    if not simulate and settings.cdi_dir is None:
+    if (settings.kubelet_dir or not simulate) and settings.cdi_dir is None:
         settings = replace(settings, cdi_dir=str(root / "run/cdi"))
     with _locked(folder):
         link = HttpLink(beside.connection) if beside else _link(settings, node, folder)

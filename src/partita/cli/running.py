@@ -23,7 +23,18 @@ from partita.simulator.machine import Faults
 
 S = TypeVar("S", bound=Struct)
 
-_PATHS = ("data", "tls_cert", "tls_key", "state", "ca_file", "token_file", "join_token_file", "cdi_dir", "metrics_file")
+_PATHS = (
+    "data",
+    "tls_cert",
+    "tls_key",
+    "state",
+    "ca_file",
+    "token_file",
+    "join_token_file",
+    "cdi_dir",
+    "kubelet_dir",
+    "metrics_file",
+)
 
 
 def settings_from(file: Path | None, kind: type[S], check: Callable[[S], S], flags: dict[str, object]) -> S:

@@ -10,6 +10,7 @@ import msgspec
 
 from partita.api import protocol
 from partita.api.agents import Poll, Wanted
+from partita.api.kubelet import Prepared, PublishedDevices, ResourceClaimRef
 from partita.api.replies import Model as ModelReply
 from partita.client.connection import Connection, bearer
 from partita.client.credentials import Credentials, GivenToken
@@ -37,6 +38,12 @@ class Link(Protocol):
     async def add_model(self, model: Model) -> None: ...
 
     async def download(self, bitstream: str, checksum: str) -> bytes: ...
+
+    async def prepare(self, node: str, claim: ResourceClaimRef, wait: float) -> Prepared: ...
+
+    async def unprepare(self, node: str, claim: ResourceClaimRef) -> None: ...
+
+    async def published(self, node: str) -> PublishedDevices: ...
 
 
 class HttpLink:
@@ -83,6 +90,15 @@ class HttpLink:
         async with self._client() as http:
             path = f"/v1/bitstreams/{bitstream}/file"
             return (await self._as_agent(http, "GET", path, params={"checksum": checksum})).content
+
+    async def prepare(self, node: str, claim: ResourceClaimRef, wait: float) -> Prepared:
+        return await self._send("POST", f"/v1/nodes/{node}/prepare?wait={wait:g}", claim, Prepared, wait)
+
+    async def unprepare(self, node: str, claim: ResourceClaimRef) -> None:
+        await self._as_agent(self._http, "POST", f"/v1/nodes/{node}/unprepare", content=msgspec.json.encode(claim))
+
+    async def published(self, node: str) -> PublishedDevices:
+        return decoded(await self._as_agent(self._http, "GET", f"/v1/nodes/{node}/published"), PublishedDevices)
 
     async def _send(self, method: str, path: str, message: object, reply: type[T], held: float = 0) -> T:
         content = msgspec.json.encode(message)

@@ -1,11 +1,12 @@
-"""A claim's CDI spec: one device with all of its grants."""
+"""A claim's CDI spec: one device with all of its grants, and for Kubernetes one for each request."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-from partita.formats.attach.details import Held
+from partita.formats.attach.details import Held, Part
 from partita.formats.attach.environment import CUDA_DEVICES, host_nodes, variables
-from partita.formats.attach.naming import KIND, device_name
+from partita.formats.attach.naming import KIND, device_name, request_device_name
 
 # The first with `hostPath` on a node, and the last that podman 4.3 reads.
 _VERSION = "0.5.0"
@@ -14,7 +15,15 @@ _FOLDERS = {"libraries": ("/usr/lib", "/usr/lib64"), "programs": ("/usr/bin",)}
 _MOUNT_OPTIONS = ("ro", "nosuid", "nodev", "bind")
 
 
-def cdi(held: Held) -> str:
+def cdi(held: Held, requests: Mapping[str, Sequence[Part]] | None = None) -> str:
+    devices = [{"name": device_name(held.project, held.name), "containerEdits": _edits(held)}]
+    for request, parts in sorted((requests or {}).items()):
+        edits = _edits(held._replace(parts=parts), suffix=request.upper().replace("-", "_"))
+        devices.append({"name": request_device_name(held.project, held.name, request), "containerEdits": edits})
+    return json.dumps({"cdiVersion": _VERSION, "kind": KIND, "devices": devices}, indent=2) + "\n"
+
+
+def _edits(held: Held, suffix: str = "") -> dict[str, object]:
     # The agent hears of grants in any order, and must write the same bytes as the server gives.
     held = held._replace(parts=sorted(held.parts, key=lambda part: json.dumps(part.attach, sort_keys=True)))
     values = variables(held, lambda part: part.paths("nodes"))
@@ -26,6 +35,9 @@ def cdi(held: Held) -> str:
     if nodes:
         # The nodes confine CUDA already. A runtime keeps only the last value, which would hide another claim's GPU.
         values.pop(CUDA_DEVICES, None)
+    if suffix:
+        # Nor may one request's hide another's, in a container that takes both.
+        values |= {f"{key}_{suffix}": value for key, value in values.items() if key.startswith("PARTITA_")}
     mounts = {
         f"{folder}/{PurePosixPath(path).name}": path
         for part in held.parts
@@ -43,5 +55,4 @@ def cdi(held: Held) -> str:
             for inside, outside in mounts.items()
         ],
     }
-    device = {"name": device_name(held.project, held.name), "containerEdits": {k: v for k, v in edits.items() if v}}
-    return json.dumps({"cdiVersion": _VERSION, "kind": KIND, "devices": [device]}, indent=2) + "\n"
+    return {key: edit for key, edit in edits.items() if edit}

@@ -15,3 +15,12 @@ def device_name(project: str, name: str) -> str:
 def qualified_name(project: str, name: str) -> str:
     """What `podman run --device` takes."""
     return f"{KIND}={device_name(project, name)}"
+
+
+def request_device_name(project: str, name: str, request: str) -> str:
+    """For the grants of one request of a ResourceClaim."""
+    return f"{project}:{name}:{request}"
+
+
+def request_name(project: str, name: str, request: str) -> str:
+    return f"{KIND}={request_device_name(project, name, request)}"

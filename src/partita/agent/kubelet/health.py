@@ -1,0 +1,70 @@
+"""The health of the node's cards, under the names that the ResourceSlices have for their parts."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+
+from partita.agent.kubelet.messages import HEALTHY, UNHEALTHY, DeviceHealth, DeviceId, Healths
+from partita.api.kubelet import PublishedDevices
+from partita.client.errors import PartitaError
+from partita.client.link import Link
+from partita.core.inventory import DeviceReport
+
+# The kubelet forgets what it has not heard for 30 s.
+REPEAT_SECONDS = 10.0
+LOOK_SECONDS = 0.5
+_ASK_SECONDS = 5
+
+
+class Health:
+    def __init__(self, node: str, link: Link, reports: Callable[[], Mapping[str, DeviceReport] | None]) -> None:
+        self._node = node
+        self._link = link
+        self._reports = reports
+        self._published = PublishedDevices(node, {})
+        self._outdated = True
+        self._next_try = 0.0
+
+    def prepared(self, name: str) -> None:
+        """The kubelet shows health only for devices that pods have, so no other new name is worth a call."""
+        self._outdated |= not any(name in names for names in self._published.devices.values())
+
+    async def watch(self) -> AsyncIterator[Healths]:
+        said, due = None, 0.0
+        while True:
+            if (reports := self._reports()) is not None:
+                await self._learn_names()
+                now = self._published, {card: _fault(reports.get(card)) for card in self._published.devices}
+                if now != said or time.monotonic() >= due:
+                    said, due = now, time.monotonic() + REPEAT_SECONDS
+                    yield _message(*now)
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _learn_names(self) -> None:
+        if self._outdated and time.monotonic() >= self._next_try:
+            self._outdated, published = False, None
+            try:
+                with suppress(PartitaError, TimeoutError):  # the agent's loop tells of a server that is down
+                    async with asyncio.timeout(_ASK_SECONDS):
+                        published = self._published = await self._link.published(self._node)
+            finally:
+                if published is None:
+                    self._outdated, self._next_try = True, time.monotonic() + REPEAT_SECONDS
+
+
+def _fault(report: DeviceReport | None) -> str:
+    if report is None:
+        return "the device is gone"
+    return "" if report.health == "ok" else report.fault or f"the device is {report.health}"
+
+
+def _message(published: PublishedDevices, faults: Mapping[str, str]) -> Healths:
+    now = int(time.time())
+    return Healths(
+        [
+            DeviceHealth(DeviceId(published.pool, name), UNHEALTHY if faults[card] else HEALTHY, now, faults[card])
+            for card, names in published.devices.items()
+            for name in names
+        ]
+    )
