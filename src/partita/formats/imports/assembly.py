@@ -1,5 +1,6 @@
 """Cards into a fleet: one model for like cards, and each attribute where it has to be written only once."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
@@ -9,11 +10,11 @@ from msgspec.structs import replace
 from partita.core.attributes import Attributes, Value
 from partita.core.errors import Invalid
 from partita.core.inventory import DeviceReport
-from partita.core.model import Model, check_model
+from partita.core.model import Bitstream, Model, check_model
 from partita.formats.builtin import builtin_models
 from partita.formats.fleet_spec import FleetSpec
-from partita.formats.imports.cards import Card
-from partita.formats.imports.shapes import Names, Shape, shape_of
+from partita.formats.imports.cards import Card, Shape
+from partita.formats.imports.shapes import Names, shape_of
 from partita.formats.omissions import Omissions
 from partita.formats.typed import convert
 
@@ -21,11 +22,13 @@ from partita.formats.typed import convert
 _OF_ONE_CARD = re.compile(r"uuid|index|minor|serial|pcie?[-_]?(?:bus|root|addr)|numa", re.IGNORECASE)
 
 
-def assemble(nodes: Iterable[str], cards: Iterable[Card], omissions: Omissions) -> FleetSpec:
+def assemble(
+    nodes: Iterable[str], cards: Iterable[Card], bitstreams: dict[str, Bitstream], omissions: Omissions
+) -> FleetSpec:
     alike: dict[str, list[tuple[Card, Shape]]] = {}
     for card in cards:
-        if card.parts and (possible := _without_the_impossible(card, omissions)).parts:
-            shape = shape_of(possible)
+        if (possible := _without_the_impossible(card, omissions)).parts:
+            shape = card.shape or shape_of(possible)
             alike.setdefault(shape.model.digest, []).append((card, shape))
     models: dict[str, Model] = {}
     devices: dict[str, list[DeviceReport]] = {node: [] for node in nodes}
@@ -43,8 +46,8 @@ def assemble(nodes: Iterable[str], cards: Iterable[Card], omissions: Omissions) 
                 omissions.refused.append(f"the card {card.node}/{card.name}: {error}")
                 continue
             models[model.digest] = model
-            devices[card.node].append(DeviceReport("", card.name, model.digest, attributes))
-    return FleetSpec(models, {}, {node: _told_apart(its) for node, its in devices.items()})
+            devices[card.node].append(replace(shape.device, name=card.name, model=model.digest, attributes=attributes))
+    return FleetSpec(models, bitstreams, {node: _told_apart(its) for node, its in devices.items()})
 
 
 def _without_the_impossible(card: Card, omissions: Omissions) -> Card:
@@ -55,11 +58,13 @@ def _without_the_impossible(card: Card, omissions: Omissions) -> Card:
             omissions.refused.append(f"the device {part.name} of {card.node}: {why}")
         else:
             parts.append(part)
-    return Card(card.node, card.name, card.kind, parts, card.totals)
+    return dataclasses.replace(card, parts=parts)
 
 
 def _model(shapes: Sequence[Shape], names: Names) -> Model:
     bare = shapes[0].model
+    if bare is builtin_models().get(bare.name):
+        return bare
     of_profile = {}
     for name, profile in bare.profiles.items():
         common = _common([part.attributes for shape in shapes for part in shape.parts[name].values()])
@@ -86,7 +91,7 @@ def _own_attributes(shape: Shape, model: Model) -> Attributes:
     for profile, parts in shape.parts.items():
         for place, part in parts.items():
             for key, value in part.attributes.items():
-                if key not in model.attributes and key not in model.profiles[profile].attributes:
+                if repr(model.attributes.get(key)) != repr(value) and key not in model.profiles[profile].attributes:
                     found.setdefault(key, []).append((profile, place, value))
     own: Attributes = {}
     for key, values in found.items():

@@ -5,13 +5,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import takewhile
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from msgspec import Meta
 
 from partita.core.attributes import RESERVED, Attributes, Value, quantity
 from partita.core.errors import Invalid, Path
-from partita.core.model import Use
+from partita.core.inventory import DeviceReport
+from partita.core.model import Model, Use
 from partita.formats.fleet_writer import amount_text
 from partita.formats.typed import quoted
 
@@ -20,6 +21,9 @@ T = TypeVar("T")
 Quantity = int | float | Annotated[str, Meta(max_length=64)]
 # A counter's set, and its name there.
 Counter = tuple[str, str]
+
+# The attribute that names the driver of a slice.
+DRIVER_KEY = "dra-driver"
 
 _DECIMAL = re.compile(r"\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 _SET_SUFFIX = re.compile(r"-(?:counter-?set|counters)$")
@@ -40,6 +44,17 @@ class Part:
     uses: tuple[Use, ...] = ("host", "vm")
 
 
+class Shape(NamedTuple):
+    """A card in Partita's words."""
+
+    # Built-in, or with no attributes yet but its profiles' capacities, and not checked.
+    model: Model
+    # For each profile: its parts by start or, without positions, by number.
+    parts: dict[str, dict[int, Part]]
+    # Its settings, such as `programming`.
+    device: DeviceReport = DeviceReport("", "", "")
+
+
 @dataclass
 class Card:
     node: str
@@ -47,6 +62,9 @@ class Card:
     kind: str
     parts: list[Part]
     totals: dict[Counter, Fraction] = field(default_factory=dict)
+    driver: str | None = None
+    # If it need not be worked out from the counters.
+    shape: Shape | None = None
 
 
 def amount_of(value: Quantity, path: Path) -> Fraction:

@@ -9,6 +9,7 @@ from partita.formats.documents import read_all, read_text
 from partita.formats.fleet_spec import FleetSpec
 from partita.formats.imports.assembly import assemble
 from partita.formats.imports.cards import Card
+from partita.formats.imports.own_slices import restore
 from partita.formats.imports.resource_slices import read_slices
 from partita.formats.imports.templates import SECTIONS, read_templated
 from partita.formats.omissions import Omissions
@@ -27,7 +28,8 @@ def import_fleet(
     if without:
         _remove(without, cards)
         omissions.notes.append(f"the attributes {', '.join(without)}")
-    return assemble(nodes, cards, omissions), omissions
+    bitstreams = restore(cards, omissions)
+    return assemble(nodes, cards, bitstreams, omissions), omissions
 
 
 def _cards(documents: list[object], omissions: Omissions) -> tuple[list[str], list[Card]]:

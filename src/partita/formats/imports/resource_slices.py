@@ -11,12 +11,25 @@ from msgspec.structs import astuple
 from partita.core.attributes import Attributes, Value
 from partita.core.errors import Invalid, Path
 from partita.core.names import NodeName, Text, Word
-from partita.formats.imports.cards import Card, Part, Quantity, amount_of, capacity_of, card_name, connected, unreserved
+from partita.formats.imports.cards import (
+    DRIVER_KEY,
+    Card,
+    Part,
+    Quantity,
+    amount_of,
+    capacity_of,
+    card_name,
+    connected,
+    unreserved,
+)
+from partita.formats.imports.own_slices import DRIVER
 from partita.formats.omissions import Omissions
 from partita.formats.typed import convert, quoted
 
 _VERSIONS = tuple(f"resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1"))
 _NVIDIA = "gpu.nvidia.com"
+# The attributes that name a part's card.
+_CARD_KEYS = {_NVIDIA: ("parentUUID", "resource.kubernetes.io/pciBusID"), DRIVER: ("card",)}
 _MEMORY_SLICE = re.compile(r"memorySlice[0-9]+")
 
 
@@ -180,7 +193,9 @@ def _cards(driver: str, pool: str, slices: Sequence[_Slice], omissions: Omission
             device, path = (entry.basic, (*path, "basic")) if entry.basic else (entry, path)
             part, node = _part(driver, entry.name, device, path), device.node_name or one.spec.node_name
             why = _obstacle(device) or _consume(part, device, sets, shared, path)
-            if why or node is None:
+            if driver == DRIVER and part.attributes.get("card") == "":
+                omissions.notes.append(f"the device {entry.name} in {pool}, whose card has gone")
+            elif why or node is None:
                 omissions.refused.append(f"the device {entry.name} in {pool}: {why or 'it is not on one node'}")
             else:
                 parts.append((node, part))
@@ -191,7 +206,7 @@ def _cards(driver: str, pool: str, slices: Sequence[_Slice], omissions: Omission
             omissions.refused += [f"the device {part.name} in {pool}: {why}" for part in its]
             continue
         used = dict.fromkeys(name for part in its for name, _ in part.consumes)
-        card = Card(node, card_name(its), driver.partition(".")[0] or "device", its)
+        card = Card(node, card_name(its), driver.partition(".")[0] or "device", its, driver=driver)
         card.totals = {(name, counter): total for name in used for counter, total in totals[name].items()}
         yield _as_nvidia_means_it(card) if driver == _NVIDIA else card
 
@@ -228,7 +243,7 @@ def _part(driver: str, name: str, device: _Basic, path: Path) -> Part:
         short = key.removeprefix(f"{driver}/")
         value = capacity_of(capacity.value, (*path, "capacity", key, "value"))
         capacities[f"capacity/{short}" if short in attributes else short] = value
-    return Part(name, unreserved(attributes, driver), unreserved(capacities, driver) | {"dra-driver": driver}, {})
+    return Part(name, unreserved(attributes, driver), unreserved(capacities, driver) | {DRIVER_KEY: driver}, {})
 
 
 def _obstacle(device: _Basic) -> str | None:
@@ -259,10 +274,9 @@ def _consume(
 def _ties(driver: str, node: str, part: Part) -> Iterator[Hashable]:
     """What the parts of one card have in common."""
     yield from {name for name, _ in part.consumes}
-    if driver == _NVIDIA:
-        for key in ("parentUUID", "resource.kubernetes.io/pciBusID"):
-            if key in part.attributes:
-                yield node, key, repr(part.attributes[key])
+    for key in _CARD_KEYS.get(driver, ()):
+        if key in part.attributes:
+            yield node, key, repr(part.attributes[key])
 
 
 def _as_nvidia_means_it(card: Card) -> Card:

@@ -9,24 +9,16 @@ from collections import Counter as Tally
 from collections.abc import Container, Hashable, Iterator
 from fractions import Fraction
 from itertools import count
-from typing import NamedTuple
 
 import msgspec
 
 from partita.core.model import MAX_SLOTS, Model, Profile
-from partita.formats.imports.cards import Card, Counter, Part
+from partita.formats.imports.cards import Card, Counter, Part, Shape
 
 _PROFILE_KEYS = ("profile", "mig-profile", "migProfile", "mig_profile")
 _PRODUCT_KEYS = ("productName", "product-name", "product_name", "product", "model")
 _NUMBERED = re.compile(r"(.*[^0-9])([0-9]{1,9})\]?")
 _FRACTIONS = ("", "-milli", "-micro", "-nano")
-
-
-class Shape(NamedTuple):
-    # Named for the product, and with no attributes but its profiles' capacities. It is not checked yet.
-    model: Model
-    # For each profile: its parts by start or, without positions, by number.
-    parts: dict[str, dict[int, Part]]
 
 
 def shape_of(card: Card) -> Shape:
