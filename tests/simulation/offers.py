@@ -68,6 +68,8 @@ def disagreement(rows, placement):
     held |= {(offer["node"], offer["device_id"]) for offer in rows.offers.values() if "holder" in offer}
     offered = {(offer["node"], offer["device_id"]) for offer in rows.offers.values()}
     obstructed = {(node, device) for node, device, _ in rows.foreign()}
+    # A card stays closed while it has grants from a visit to another node.
+    obstructed |= {key for key in rows.devices if any(key[1] == device for _, device in held)}
     for name, place in rows.memberships.items():
         key = tuple(name.split("/"))
         if "to" in place and key not in held:

@@ -8,7 +8,7 @@ from partita.api.replies import Claim
 from partita.openstack.naming import OURS
 from simulation.ending import until
 from simulation.fleet import ROOM, request_for
-from simulation.users import ask
+from simulation.users import ask, release
 from simulation.world import Plan, run
 
 
@@ -97,3 +97,25 @@ def test_traits_that_are_taken_away_just_before_a_look_are_put_back():
         await world.cloud.agree()
 
     assert (outcome := run(Plan(0, (), 1, cloud="host"), script=script)).rule is None, outcome.violation
+
+
+def test_a_card_is_offered_again_once_its_grants_on_another_node_have_ended():
+    async def script(world):
+        rows, judge = world.judge.rows, world.judge
+        offer = next(iter(rows.offers.values()))
+        home, away = sorted(world.hosts, key=lambda host: host.node != offer["node"])[:2]
+        card = away.machine.cards[offer["device_id"]] = home.machine.cards.pop(offer["device_id"])
+        await until(world, "reported", lambda _: (away.node, card.report.id) not in judge.rows.devices and "it is not")
+        await ask(world, "move", "cloud", {"nodes": ["*"]})
+        await ask(world, "move", "native", {"devices": [f"{away.node}/{card.report.id}"]})
+        await asyncio.sleep(5)
+        claim = await ask(world, "claim", "", {"requests": [{"where": {"model": card.model.name}}]}, Claim)
+        assert claim.grants[0].device_id == card.report.id
+        home.machine.cards[card.report.id] = away.machine.cards.pop(card.report.id)
+        card.power_on()
+        # Until both have reported, and the repairs have nothing left to look at.
+        await asyncio.sleep(60)
+        await release(world, claim.name, claim.id)
+        await world.cloud.agree()
+
+    assert (outcome := run(Plan(0, ("card-moved",), 1, cloud="host"), script=script)).rule is None, outcome.violation

@@ -48,6 +48,8 @@ class Changes:
     wanted: set[str] = field(default_factory=set)
     # Nodes of which only what was heard has changed. That is stored, but is not ledger state.
     heard: dict[str, Node] = field(default_factory=dict)
+    # Nodes with a card whose grants on another node have changed, which opens or closes it. Nothing of it is stored.
+    elsewhere: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         """Whether it makes a new revision. A change to a register does so by its event, and a lease has none."""

@@ -260,6 +260,8 @@ class Fleet:
                     del self._card_grants[grant.serial]
                 for card in self._cards.get(grant.serial, ()):
                     touched[card] = None
+                    if card.node is not node:
+                        self.changes.elsewhere.add(card.node.name)
             self.index.chooser.demand.count(self.models[grant.model], grant.partition, change)
         self.refile(touched)
 

@@ -144,7 +144,8 @@ class Publisher:
         if changes is None or changes.bitstreams or any(table in _FLEET_WIDE for table, _ in changes.records):
             self._all_due = True
         else:
-            names = [*changes.nodes, *changes.heard, *changes.wanted, *(node for node, _ in changes.devices)]
+            names = [*changes.nodes, *changes.heard, *changes.wanted, *changes.elsewhere]
+            names += [node for node, _ in changes.devices]
             names += [name.partition("/")[0] for table, name in changes.records if table == "memberships"]
             # An offer that is given back after a failed build changes nothing else on its node.
             offers = (fleet.offers.get(name) for table, name in changes.records if table == "offers")
