@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from partita.agent.drivers import clocks, fpga, nic, nvidia, nvme, qat, sriov, vgpu
 from partita.agent.drivers.family import Family, Host
 from partita.agent.drivers.host_use import HostUse
+from partita.agent.drivers.nvidia.neighbours import Neighbours
 from partita.agent.drivers.whole import Whole
 from partita.agent.settings import AgentSettings
 from partita.core.errors import Invalid, suggest
@@ -26,6 +27,7 @@ _OWN: tuple[type[Family], ...] = (
     sriov.Sriov,
     Whole,
     HostUse,
+    Neighbours,
 )
 
 log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import re
+import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -77,6 +78,19 @@ class Kernel:
             names.sort()
             yield Path(folder)
 
+    def listens(self, path: Path) -> bool:
+        """Whether a process is behind a Unix socket, whose file outlives one that is killed. Nothing is sent."""
+        try:
+            descriptor = os.open(path, os.O_PATH)
+        except OSError:
+            return False
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+                # By descriptor, since an address holds only 107 bytes. EAGAIN is a listener with a full queue.
+                return probe.connect_ex(f"/proc/self/fd/{descriptor}") in (0, errno.EAGAIN)
+        finally:
+            os.close(descriptor)
+
     # Acting.
 
     def write(self, path: Path, text: str) -> None:
@@ -129,6 +143,9 @@ class Kernel:
         return fcntl.ioctl(descriptor, request, argument)
 
     def _run(self, command: Sequence[str]) -> "subprocess.CompletedProcess[str]":
+        if self.root != Path("/"):
+            # From a container: the host's program needs the host's libraries, links and modules.
+            command = ["chroot", str(self.root), self.shown(Path(command[0])), *command[1:]]
         return subprocess.run(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )

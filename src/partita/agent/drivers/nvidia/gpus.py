@@ -31,7 +31,7 @@ class _Seen(Struct, frozen=True):
     instances: tuple[Instance, ...] = ()
 
 
-def _is_ours(site: Site) -> bool:
+def is_on_nvidias_driver(site: Site) -> bool:
     if site.pci is None:
         return site.kind == "gpu" and site.place.startswith("GPU-")
     # A container may hide the link to the driver.
@@ -47,10 +47,10 @@ class Nvidia(Whole):
         return unlisted.sites(self._nvml)
 
     def serial_of(self, site: Site) -> str | None:
-        return self._nvml.recent(site, SERIAL).uuid if _is_ours(site) else None
+        return self._nvml.recent(site, SERIAL).uuid if is_on_nvidias_driver(site) else None
 
     def survey(self, card: Card, sheet: Sheet) -> None:
-        if not _is_ours(card):
+        if not is_on_nvidias_driver(card):
             return
         seen = before = card.notes.get(_SEEN, _Seen) or _Seen()
         reading: Reading | None
@@ -130,7 +130,7 @@ class Nvidia(Whole):
 
     def make_way(self, card: Card, order: Order) -> None:
         """On a vGPU host the mode cannot change while there are VFs, so the vGPUs' family sets it."""
-        design = remembered(card.notes) if _is_ours(card) else None
+        design = remembered(card.notes) if is_on_nvidias_driver(card) else None
         if design is None or design.is_vgpu_host or SLICES in dict(order.partition.consumes):
             return
         self._make_whole(card)
@@ -143,7 +143,7 @@ class Nvidia(Whole):
             self._make_whole(card)
             build.record(WHOLE)
         else:
-            if _is_ours(card) and remembered(card.notes):
+            if is_on_nvidias_driver(card) and remembered(card.notes):
                 self._make_whole(card)
             with self._nvml.turns.alone():
                 super().build(card, build)
