@@ -174,6 +174,7 @@ def is_true(why, card, request, use):
         r"programming: fixed": lambda: card.fixed,
         r"not managed": lambda: not card.report.managed,
         r"another pool": lambda: card.report.pool != "native",
+        r"moving from the pool native to (\w+)": lambda pool: card.report.pool == pool and (parts or card.misfit),
         r"failed$": lambda: card.report.health == "failed",
         r"do not fit": lambda: card.misfit,
         r"only in profiles that do not pass": lambda: card.open and len(passing) < len(card.allowed),

@@ -99,8 +99,10 @@ async def test_the_openapi_document_is_valid_and_true_of_real_replies(tmp_path):
         assert document["components"]["schemas"]["ClaimSpec"]["additionalProperties"] is False
         await site.claim("1g.6gb", name="n")
         await site.http.post("/v1/bitstreams/n/file", content=gbs())
+        await site.http.post("/v1/pools", json={"name": "n", "consumer": "openstack"})
         for path, operations in document["paths"].items():
             if "get" in operations and "application/json" in operations["get"]["responses"]["200"]["content"]:
-                reply = await site.get(path.replace("{name}", "nvidia-a30" if "models" in path else "n"))
-                schema = operations["get"]["responses"]["200"]["content"]["application/json"]["schema"]
-                jsonschema.validate(reply, schema | {"components": document["components"]})
+                reply = await site.http.get(path.replace("{name}", "nvidia-a30" if "models" in path else "n"))
+                assert reply.status_code == 200 or reply.json()["code"] == "no_cluster", reply.text
+                schema = operations["get"]["responses"][str(reply.status_code)]["content"]["application/json"]["schema"]
+                jsonschema.validate(reply.json(), schema | {"components": document["components"]})

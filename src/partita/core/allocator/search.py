@@ -87,7 +87,7 @@ def check_kinds(index: Index, spec: ClaimSpec, nodes: Sequence[Node] | None) -> 
 
 def _setup_if_ours(shelf: State | ClosedShelf) -> Setup | None:
     """A disk that the operator never handed over cannot be meant, but a card that is only down can."""
-    is_ours = isinstance(shelf, State) or shelf.why not in (Closed.UNMANAGED, Closed.OTHER_POOL)
+    is_ours = isinstance(shelf, State) or shelf.why not in (Closed.UNMANAGED, Closed.OTHER_POOL, Closed.MOVING)
     return shelf.setup if is_ours else None
 
 
