@@ -20,6 +20,8 @@ from partita.client import Client
 from partita.client.connection import Connection
 from partita.client.link import HttpLink
 from partita.formats.fleets import load_fleet
+from partita.kubernetes import consumer as kubernetes
+from partita.kubernetes.api import Api
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.opening import opened
 from partita.ledger.store.store import Store
@@ -35,7 +37,7 @@ from partita.simulator.machine import Machine
 TOKEN = "a-token-for-tests"
 PARTITA = [sys.executable, "-m", "partita"]
 PATIENCE = 30
-ROUTES = routes_with(consumer.ROUTES)
+ROUTES = routes_with([*consumer.ROUTES, *kubernetes.ROUTES])
 
 
 def environment(folder, **extra):
@@ -155,7 +157,9 @@ class Site:
         self._server.push_async_callback(self.ledger.close)
         self.service = Service(self.ledger, self.settings, Tokens(TOKEN))
         self.openstack = consumer.OpenStack(self.service, self.cloud)
-        await self._server.enter_async_context(hosted(self.service, listener, None, [self.openstack]))
+        access = self.settings.kubernetes
+        self.kubernetes = kubernetes.Kubernetes(self.service, Api(access) if access.kubeconfig else None)
+        await self._server.enter_async_context(hosted(self.service, listener, None, [self.openstack, self.kubernetes]))
         self.service.healthy = True
 
     async def stop_server(self):

@@ -11,6 +11,7 @@ from support import ROUTES, TOKEN, Site, gpu, until
 
 JOIN = {"machine": "m", "boot": "b", "agent": "a", "run": 1, "session": "s"}
 POLL = {"sender": {"session": "s", "seen": {"ledger": "another", "epoch": 0, "number": 0}}}
+RESOURCE_CLAIM = {"namespace": "ours", "name": "job", "uid": "u"}
 IMAGE = gbs("a" * 32, "c" * 32, {"zip": 1})
 SEE = "admin reader member stranger"
 ALL = f"{SEE} agent other-agent join other-join"
@@ -47,6 +48,12 @@ TABLE = {
     "GET /v1/devices": Row(SEE, {200}),
     "GET /v1/availability": Row(SEE, {200}),
     "GET /v1/accelerators": Row(SEE, {200}),
+    "GET /v1/kubernetes": Row("admin reader", {200}),
+    "GET /v1/kubernetes/nodes": Row("admin reader", {409}),
+    "DELETE /v1/clusters/{name}": Row("admin", {404}, "/v1/clusters/none"),
+    "POST /v1/nodes/{name}/prepare": Row("admin agent", {409}, "/v1/nodes/mine/prepare", RESOURCE_CLAIM),
+    "POST /v1/nodes/{name}/unprepare": Row("admin agent", {204}, "/v1/nodes/mine/unprepare", RESOURCE_CLAIM),
+    "GET /v1/nodes/{name}/published": Row("admin agent", {409}, "/v1/nodes/mine/published"),
     "GET /v1/openstack/offers": Row("admin reader", {200}),
     "POST /v1/openstack/device-profiles": Row("admin", {400}, body={"name": "x", "profile": "none"}),
     "GET /v1/openstack/fitness": Row("admin", {200}),

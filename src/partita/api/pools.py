@@ -26,6 +26,8 @@ class Hold(Struct, kw_only=True):
     state: str
     # OpenStack's, if the claim is for one.
     server: str | None
+    # Kubernetes', if the claim is for one. Its namespace is the project.
+    resource_claim: str | None = None
 
 
 class Move(Struct, kw_only=True):

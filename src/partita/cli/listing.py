@@ -132,6 +132,8 @@ def _so_far(client: Client, claim: str | None, node: str | None) -> Iterator[Eve
 def _holds(claim: Claim) -> str:
     held = Counter(grant.function or grant.profile for grant in claim.grants)
     whose = f", for {claim.consumer}'s server {claim.labels.get('server')}" if claim.consumer else ""
+    if claim.consumer == "kubernetes":
+        whose = f", for the ResourceClaim {claim.labels.get('resourceclaim')}"
     return (", ".join(times(n, what) for what, n in held.items()) or "-") + whose
 
 

@@ -23,7 +23,7 @@ from partita.formats.typed import convert, quoted
 _MOST_HOLDS = 4
 _FLAGS = {"nodes": "--node", "devices": "--device"}
 
-pool = App(name="pool", help="Say which devices are OpenStack's, and move them between pools.")
+pool = App(name="pool", help="Say which devices are OpenStack's or Kubernetes', and move them.")
 
 
 @Parameter(name="*", group=Group("Which devices", sort_key=0))
@@ -91,7 +91,7 @@ def create_pool(
     name: str,
     /,
     *,
-    consumer: Literal["openstack"] = "openstack",
+    consumer: Annotated[Literal["openstack", "kubernetes"], Parameter(name=["--for", "--consumer"])] = "openstack",
     providers: Literal["host", "device"] = "host",
     rule: Selecting = _NOTHING,
     options: Common = COMMON,
@@ -262,7 +262,10 @@ def _waits_for(one: Move) -> Iterator[str]:
     for hold in one.claims[:_MOST_HOLDS]:
         name = hold.claim if hold.project == "default" else f"{hold.project}/{hold.claim}"
         state = "" if hold.state == "ready" else f" ({hold.state})"
-        yield f"server {hold.server}{state}" if hold.server else f"claim {name}{state}"
+        if hold.resource_claim:
+            yield f"ResourceClaim {hold.project}/{hold.resource_claim}{state}"
+        else:
+            yield f"server {hold.server}{state}" if hold.server else f"claim {name}{state}"
     if len(one.claims) > _MOST_HOLDS:
         yield f"{len(one.claims) - _MOST_HOLDS} more"
     yield from (f"withdrawal of {counted(n, 'offer')} of {label}" for label, n in one.offers.items())

@@ -21,6 +21,8 @@ def serve(
     plain_http: bool = False,
     settings: Path | None = None,
     openstack_config: Path | None = None,
+    kubeconfig: Path | None = None,
+    in_cluster: bool = False,
     restored: bool = False,
     agent: bool = False,
     agent_settings: Path | None = None,
@@ -52,6 +54,10 @@ def serve(
         A YAML file of settings. Flags override it.
     openstack_config
         A file in the form of cyborg.conf, with the credentials for Keystone, Placement, Nova and Glance.
+    kubeconfig
+        Be the DRA driver of the Kubernetes cluster of this file's current context.
+    in_cluster
+        Be the DRA driver of the cluster that this runs in, with the pod's service account.
     restored
         The ledger was put back from a copy. No node takes claims until it has reported all that it holds.
     agent
@@ -70,12 +76,17 @@ def serve(
 
     if not agent and (agent_settings or node or root):
         raise Usage("--agent-settings, --node and --root go with --agent")
+    if kubeconfig and in_cluster:
+        raise Usage("give --kubeconfig or --in-cluster, not both")
     its_settings = hosts.agent_settings(agent_settings, None, node, None)
     chosen = server_settings(
         settings, data, db, host, port, tls_cert=tls_cert, tls_key=tls_key, plain_http=plain_http or None
     )
     if openstack_config:
         chosen = replace(chosen, openstack=replace(chosen.openstack, config=str(openstack_config)))
+    if kubeconfig or in_cluster:
+        access = replace(chosen.kubernetes, kubeconfig=str(kubeconfig) if kubeconfig else None, in_cluster=in_cluster)
+        chosen = replace(chosen, kubernetes=access)
     default_data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "partita"
 
     async def main() -> None:

@@ -17,6 +17,8 @@ from partita.cli.failure import Failure, Usage
 from partita.cli.running import given, settings_from
 from partita.client.connection import Connection, announced, is_loopback
 from partita.core.sessions import new_epoch
+from partita.kubernetes.api import Api, BadAccess
+from partita.kubernetes.consumer import Kubernetes
 from partita.ledger.ledger import Ledger
 from partita.ledger.store.database import StoreError
 from partita.ledger.store.opening import opened
@@ -24,6 +26,7 @@ from partita.ledger.store.sqlite import FILE_NAME, Sqlite
 from partita.ledger.store.store import Store
 from partita.openstack.cloud import BadConfig, load_cloud
 from partita.openstack.consumer import OpenStack
+from partita.server.app import Consumer
 from partita.server.auth import TOKEN_FILE, Tokens, stored_admin_token
 from partita.server.hosting import hosted, listen, local_url
 from partita.server.service import Service
@@ -93,7 +96,8 @@ async def serving(
     tls = certificate_for(settings)
     try:
         cloud = load_cloud(Path(settings.openstack.config) if settings.openstack.config else None)
-    except BadConfig as error:
+        api = Api(settings.kubernetes) if settings.kubernetes.kubeconfig or settings.kubernetes.in_cluster else None
+    except (BadConfig, BadAccess) as error:
         raise Failure(str(error)) from None
     # A full collection walks the whole fleet. This makes them rare, and freezing what is loaded makes them short.
     gc.set_threshold(20_000)
@@ -130,7 +134,7 @@ async def serving(
             for name, bitstream in (await ledger.read()).bitstreams.items():
                 if bitstream.file and not service.trusted.trusts(bitstream.file.signer):
                     log.warning("no trusted key has signed the bitstream %s, so programming it will fail", name)
-            consumers = [OpenStack(service, cloud)]
+            consumers: list[Consumer] = [OpenStack(service, cloud), Kubernetes(service, api)]
             await stack.enter_async_context(hosted(service, listener, tls.context if tls else None, consumers))
         except (StoreError, OSError, BadConfig) as error:
             raise Failure(str(error)) from None

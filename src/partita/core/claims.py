@@ -84,6 +84,9 @@ class Claim(Struct, omit_defaults=True, gc=False):
     epoch: int = 0
     # Whose it is, if an outside scheduler placed it. It is never placed again, and only that consumer releases it.
     consumer: str | None = None
+    # How often a kubelet has prepared it, and whether that has yet to be undone.
+    prepares: int = 0
+    is_prepared: bool = False
 
     def may_be_in_use(self, epoch: int) -> bool:
         """If so it is never placed again. One from before a restore may have been ready in the time that was lost."""
@@ -101,6 +104,11 @@ def check_transition(claim: Claim, to: State | Literal["gone"]) -> None:
 
 def not_releasable(name: str, labels: Mapping[str, str]) -> str:
     """Of a claim that has a consumer."""
+    if "resourceclaim" in labels:
+        return (
+            f"The claim {name} is Kubernetes', for the ResourceClaim {labels['resourceclaim']}. It ends when the last"
+            " pod that uses it does."
+        )
     return (
         f"The claim {name} is OpenStack's, for the server {labels.get('server')}. It ends when that server is deleted"
         " or shelved, or its accelerator request is deleted."

@@ -16,7 +16,7 @@ from partita.core.devices import Device, Node
 from partita.core.errors import InUse, Invalid, NameTaken, NotFound, suggest
 from partita.core.fleet import Fleet
 from partita.core.inventory import NATIVE
-from partita.core.pools import Membership, Pool, Rules, Selector, member_name
+from partita.core.pools import OPENSTACK, Membership, Pool, Rules, Selector, member_name
 
 
 def add_pool(fleet: Fleet, context: Context, pool: Pool) -> bool:
@@ -24,6 +24,8 @@ def add_pool(fleet: Fleet, context: Context, pool: Pool) -> bool:
     _check_rules(pool.rules)
     if pool.name == NATIVE:
         raise Invalid(f"the pool {NATIVE} is always there", ("name",))
+    if pool.consumer != OPENSTACK and pool.providers != "host":
+        raise Invalid("only a pool of OpenStack's has providers", ("providers",))
     if (known := fleet.pools.get(pool.name)) not in (None, pool):
         raise NameTaken(f"There is a different pool named {pool.name}.")
     if known is None:

@@ -144,7 +144,13 @@ def view(fleet: Fleet, one: Member, to: str, state: str) -> Move:
         state=state,
         to=to,
         claims=[
-            Hold(project=c.project, claim=c.name, state=c.state, server=c.consumer and c.spec.labels.get("server"))
+            Hold(
+                project=c.project,
+                claim=c.name,
+                state=c.state,
+                server=c.consumer and c.spec.labels.get("server"),
+                resource_claim=c.consumer and c.spec.labels.get("resourceclaim"),
+            )
             for c in claims
         ],
         offers=dict(sorted(free.items())),

@@ -29,6 +29,16 @@ class OpenStackSettings(Struct, frozen=True, forbid_unknown_fields=True):
     glance_owners: Annotated[tuple[Word, ...], Meta(max_length=32)] = ()
 
 
+class KubernetesSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """docs/kubernetes/driver.md describes each field."""
+
+    kubeconfig: Path | None = None
+    in_cluster: bool = False
+    binding_conditions: bool = True
+    unprepare_seconds: Seconds = 120
+    repair_seconds: Seconds = 300
+
+
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     host: Word = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
@@ -47,6 +57,7 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     lock_seconds: Annotated[float, Meta(ge=0.5, le=600)] = LOCK_SECONDS
     trusted_keys: tuple[Path, ...] = ()
     openstack: OpenStackSettings = OpenStackSettings()
+    kubernetes: KubernetesSettings = KubernetesSettings()
 
     @property
     def poll_seconds(self) -> float:
@@ -57,4 +68,6 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
 def checked(settings: ServerSettings) -> ServerSettings:
     if settings.data and settings.db:
         raise Invalid("give `data` or `db`, not both", ("db",))
+    if settings.kubernetes.kubeconfig and settings.kubernetes.in_cluster:
+        raise Invalid("give `kubeconfig` or `in_cluster`, not both", ("kubernetes", "in_cluster"))
     return settings

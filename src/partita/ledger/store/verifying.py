@@ -16,6 +16,7 @@ from partita.core.devices import NodeRecord
 from partita.core.fleet import Fleet
 from partita.core.model import Bitstream, Model, Partition
 from partita.core.occupancy import first_conflict
+from partita.core.pools import OPENSTACK
 from partita.ledger.store import tables
 from partita.ledger.store.replacing import sequences
 from partita.ledger.store.rows import DeviceBody
@@ -175,7 +176,7 @@ class _Reader:
                 self._say(f"{subject} names the offer {offer.id}, which it does not hold")
         holders = Counter(request.claim for request in bound)
         for claim in by_id.values() if all(requests) else ():
-            if claim.consumer and claim.state != "releasing" and (n := holders[claim.id]) != 1:
+            if claim.consumer == OPENSTACK and claim.state != "releasing" and (n := holders[claim.id]) != 1:
                 self._say(f"the claim {claim.project}/{claim.name} is OpenStack's, and has {n} accelerator requests")
 
     def _grants(
