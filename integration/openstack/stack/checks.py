@@ -63,8 +63,11 @@ def own_parts(compute, partita, views):
 
 def loaded_in(part):
     """The name of the bitstream in a partition's region, or the id if it has a file."""
-    by_place = {(one["profile"], one.get("start"), one.get("instance", 0)): one["bitstream"] for one in part["loaded"]}
-    return by_place.get((part["present"]["profile"], part["present"]["start"], part["present"]["instance"]))
+    return {_place(one): one["bitstream"] for one in part["loaded"]}.get(_place(part["present"]))
+
+
+def _place(region):
+    return region["profile"], region.get("start"), region.get("instance", 0)
 
 
 def assert_refused_by_the_scheduler(view):
