@@ -27,10 +27,18 @@ class Description(NamedTuple):
     capacity: dict[str, Typed]
     # By attribute: why.
     left_out: dict[str, str]
+    # If not, a device may have any attribute that is not here.
+    is_complete: bool = True
 
 
 def blank() -> Description:
     return Description({key: {"string": ""} for key in _TEXTS} | {"raw": {"bool": False}}, {}, {})
+
+
+def outline(shape: Shape | None) -> Description:
+    """What is known of a shape on whatever card, or with None of any device."""
+    texts = {"profile": shape.profile, "bitstream": shape.bitstream, "function": shape.function} if shape else {}
+    return Description({key: {"string": _short(text or "")} for key, text in texts.items()}, {}, {}, is_complete=False)
 
 
 def describe(device: Device, shape: Shape) -> Description:

@@ -8,7 +8,7 @@ from partita.core.claims import Grant
 from partita.core.devices import Closed, Device, Node
 from partita.core.errors import NoCapacity, Rejected
 from partita.core.fleet import Fleet
-from partita.kubernetes.slices.cards import resolve, stock_with, why_closed
+from partita.kubernetes.slices.cards import is_ours, resolve, stock_with
 from partita.kubernetes.slices.parts import Part
 
 
@@ -29,9 +29,9 @@ def choose(fleet: Fleet, node: Node, names: Sequence[str]) -> list[Placed]:
         if name in names[:i]:
             raise NoCapacity([f"The device {name} is allocated twice."])
         device = node.devices[card_id]
-        if (closed := why_closed(fleet, device)) not in (None, Closed.MISFIT):
-            words = device.why_closed() if closed is Closed.OTHER_POOL else None
-            raise NoCapacity([f"The card {node.name}/{device.report.name} {words or (closed and closed.value)}."])
+        if closed := fleet.closed_to_its_pool(device) if is_ours(fleet, device) else Closed.OTHER_POOL:
+            words = "is not in a Kubernetes pool" if closed is Closed.OTHER_POOL else closed.value
+            raise NoCapacity([f"The card {node.name}/{device.report.name} {words}."])
         placed.append(Placed(i, device, choice))
     if (now := _obstacle(fleet, placed, names, lambda _: True)) is None:
         return placed

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from partita.core.model import Model
 from partita.kubernetes.slices.abilities import CONSUMPTIONS, DEVICES_OF_CARD, Abilities
 from partita.kubernetes.slices.exclusions import Counter, exclusions
-from partita.kubernetes.slices.parts import Part, Together
+from partita.kubernetes.slices.parts import Part, all_fit
 from partita.kubernetes.slices.sums import sums
 
 
@@ -14,7 +14,7 @@ def counters_for(
     model: Model, parts: Sequence[Part], outside: Sequence[Part], abilities: Abilities
 ) -> list[Counter] | None:
     """Less what is held outside Kubernetes. None if the cluster's limits do not allow them."""
-    if len(parts) <= DEVICES_OF_CARD and _all_fit(model, parts, outside):
+    if len(parts) <= DEVICES_OF_CARD and all_fit(model, parts, outside):
         return []
     if not abilities.counters or len(parts) > abilities.most_counted_devices:
         return None
@@ -32,12 +32,3 @@ def counters_for(
     ]
     too_many = abilities.layout == "1.34" and sum(len(counter.takes) for counter in counters) > CONSUMPTIONS
     return None if too_many or len(found) > abilities.most_counters else [one for one in counters if one.takes]
-
-
-def _all_fit(model: Model, parts: Sequence[Part], outside: Sequence[Part]) -> bool:
-    together = Together(model, outside)
-    for part in parts:
-        if not together.allows(part):
-            return False
-        together.add(part)
-    return True

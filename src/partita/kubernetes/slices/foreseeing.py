@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
+from partita.core.allocator.state import Setup
 from partita.core.devices import Device
-from partita.kubernetes.slices.attributes import PLACE, Description, describe, placed
+from partita.kubernetes.slices.attributes import PLACE, Description, describe, outline, placed
+from partita.kubernetes.slices.menus import Course, Load, menu
 from partita.kubernetes.slices.parts import Part, Shape, Together
 from partita.kubernetes.slices.pending import Option, Want
 from partita.kubernetes.slices.selectors import may_pass
@@ -35,19 +38,31 @@ class Card:
 
     def first(self, option: Option, recut: bool) -> Part | None:
         """The best part for it that has room: of those that are published, or else of all."""
-        together = Together(self.device.model, self.held())
+        together = None
         by_place = any(map(_PLACE.search, option.selectors))
-        for part in self._menu(option) if recut else self.present.parts:
-            is_candidate = self._may_pass(option, part.shape) and together.allows(part)
-            if is_candidate and (not by_place or self._passes(option, part)):
+        for part in self._menu(option) if recut else self._published(option):
+            together = together or Together(self.device.model, self.held())
+            if together.allows(part) and (not by_place or self._passes(option, part)):
                 return part
         return None
 
+    @cached_property
+    def _by_shape(self) -> dict[Shape, list[Part]]:
+        by_shape: dict[Shape, list[Part]] = {}
+        for part in self.present.parts:
+            by_shape.setdefault(part.shape, []).append(part)
+        return by_shape
+
+    def _published(self, option: Option) -> Iterator[Part]:
+        for shape, parts in self._by_shape.items():
+            if self._may_pass(option, shape):
+                yield from parts
+
     def _menu(self, option: Option) -> Iterator[Part]:
-        for course in () if self.present.is_whole else self.basis.courses():
-            for shape in course.shapes():
-                if self._may_pass(option, shape):
-                    yield from self.basis.parts(course, shape.function)
+        basis = self.basis
+        for course, shape in () if self.present.is_whole else _shapes(basis.setup, basis.loads, option.selectors):
+            if self._may_pass(option, shape):
+                yield from basis.parts(course, shape.function)
 
     def _may_pass(self, option: Option, shape: Shape) -> bool:
         key = (option.selectors, shape)
@@ -61,6 +76,13 @@ class Card:
         common = self._descriptions[part.shape]
         described = common._replace(attributes=placed(common.attributes, part))
         return all(may_pass(selector, described) for selector in option.selectors)
+
+
+@lru_cache(maxsize=256)
+def _shapes(setup: Setup, loads: frozenset[Load], selectors: tuple[str, ...]) -> list[tuple[Course, Shape]]:
+    """Those that may pass on some card. A large catalogue gives thousands, so cards that are alike share this."""
+    every = ((course, shape) for course in menu(setup, loads) for shape in course.shapes())
+    return [(course, shape) for course, shape in every if all(may_pass(one, outline(shape)) for one in selectors)]
 
 
 def foresee(cards: Sequence[Card], pending: Iterable[Want]) -> None:

@@ -11,7 +11,7 @@ from partita.core.model import Partition
 from partita.kubernetes.slices.parts import Part, Shape
 
 # Scoring every position after every other is cubic.
-_MOST_SCORED, _MOST_POSITIONS = 16, 128
+_MOST_SCORED, _MOST_POSITIONS = 16, 64
 
 
 class Load(NamedTuple):
@@ -77,7 +77,8 @@ def _sites(setup: Setup, profile: str) -> tuple[tuple[Partition, int], ...]:
 
 def _best_first(setup: Setup, left: list[Partition]) -> Iterator[Partition]:
     """As the allocator would fill an idle card with them, and then another with those that are left."""
-    state = idle = setup.state({})
+    # With no bitstreams, whose rooms cost much and do not count here.
+    state = idle = Setup(setup.model, {one.layout for one in setup.allowed.values()}, False, ()).state({})
     while left:
         fitting = [one for one in left if state.conflict(one) is None]
         if fitting:
@@ -92,6 +93,6 @@ def _best(state: State, fitting: Sequence[Partition]) -> Partition:
     def cost(partition: Partition) -> float:
         return loss(state, partition, state.plus(partition), SLOTS).blocked
 
-    if state.setup.fixed or state.model.positions > _MOST_POSITIONS:
+    if state.model.positions > _MOST_POSITIONS:
         return fitting[-1]
     return min(reversed(fitting[-_MOST_SCORED:]), key=cost)

@@ -33,7 +33,7 @@ def _card(card_id: str) -> str:
     return spelt(card_id[-16:], 16)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16_384)
 def stem(card_id: str, shape: Shape) -> str:
     """At most 51 characters, which leaves room for a place and a unit."""
     words = f"{_card(card_id)}-{spelt(shape.function or shape.profile, 25)}"

@@ -65,3 +65,12 @@ class Together:
         if self._bitstreams.setdefault(part.site, part.bitstream) != part.bitstream:
             self._bitstreams[part.site] = None
         self._keys.add(part.key)
+
+
+def all_fit(model: Model, parts: Iterable[Part], beside: Iterable[Part] = ()) -> bool:
+    together = Together(model, beside)
+    for part in parts:
+        if not together.allows(part):
+            return False
+        together.add(part)
+    return True

@@ -1,13 +1,17 @@
 """What unallocated ResourceClaims ask for."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
+from partita.kubernetes.slices.attributes import outline
 from partita.kubernetes.slices.names import DRIVER
 from partita.kubernetes.slices.selectors import may_pass
 
 # No allocation has more devices.
 _MOST_DEVICES = 32
+# Characters of a class's or a request's selectors. They are evaluated often, and any user can write them.
+_MOST_READ = 1024
 
 Object = Mapping[str, Any]
 
@@ -43,8 +47,9 @@ def _options(request: Object, classes: Mapping[str, Object]) -> tuple[Option, ..
         for one in request.get("firstAvailable") or [request.get("exactly") or {}]
         if (known := classes.get(one.get("deviceClassName", ""))) is not None and not one.get("adminAccess")
     )
-    return tuple(one for one in options if all(may_pass(selector, None) for selector in one.selectors))
+    return tuple(one for one in options if all(may_pass(selector, outline(None)) for selector in one.selectors))
 
 
 def _selectors(holder: Object) -> tuple[str, ...]:
-    return tuple(one["cel"]["expression"] for one in holder.get("selectors") or () if one.get("cel"))
+    every = [one["cel"]["expression"] for one in holder.get("selectors") or () if one.get("cel")]
+    return tuple(one for one, total in zip(every, accumulate(map(len, every)), strict=True) if total <= _MOST_READ)

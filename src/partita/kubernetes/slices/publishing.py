@@ -12,7 +12,7 @@ from partita.kubernetes.slices.attributes import amount, blank, describe, placed
 from partita.kubernetes.slices.cards import bare_basis, holdings, is_ours, resolve, why_closed
 from partita.kubernetes.slices.foreseeing import Card, foresee
 from partita.kubernetes.slices.packing import Bundle, Json, specs
-from partita.kubernetes.slices.parts import Part
+from partita.kubernetes.slices.parts import Part, all_fit
 from partita.kubernetes.slices.pending import Want
 from partita.kubernetes.slices.subsets import Subset, subset
 
@@ -60,7 +60,8 @@ def slices_of(
         if why is None:
             chosen = cards[device].subset()
             left_out += _unpublished(cards[device], chosen)
-        elif abilities.taints and why not in (Closed.OTHER_POOL, Closed.UNMANAGED):
+        # A counter that is overdrawn stops the scheduler for every card in its slice.
+        elif abilities.taints and why not in (Closed.OTHER_POOL, Closed.UNMANAGED) and all_fit(device.model, parts):
             chosen = subset(bare_basis(fleet, device, abilities), parts)
         else:
             chosen = Subset(tuple(parts))
@@ -106,9 +107,10 @@ def _bundle(device: Device, chosen: Subset, marks: Json) -> tuple[Bundle, list[L
     consumed: list[dict[str, Json]] = [{} for _ in chosen.parts]
     for n, counter in enumerate(chosen.counters):
         set_name, name = names.set_name(card_id, n // COUNTERS), f"{names.spelt(counter.name, 32)}-{n}"
-        sets.setdefault(set_name, {})[name] = {"value": amount(counter.size)}
+        values = {n: {"value": amount(n)} for n in {counter.size, *counter.takes.values()}}
+        sets.setdefault(set_name, {})[name] = values[counter.size]
         for i, takes in counter.takes.items():
-            consumed[i].setdefault(set_name, {})[name] = {"value": amount(takes)}
+            consumed[i].setdefault(set_name, {})[name] = values[takes]
 
     described = {shape: describe(device, shape) for shape in dict.fromkeys(part.shape for part in chosen.parts)}
     devices = []

@@ -11,7 +11,7 @@ from partita.kubernetes.slices.attributes import PLACE, Description
 from partita.kubernetes.slices.names import DRIVER
 
 # None where it cannot tell.
-Test = Callable[[Description | None], bool | None]
+Test = Callable[[Description], bool | None]
 
 _MOST_NESTED = 16
 _STRING = r"""(?:"[^"\\]*"|'[^'\\]*')"""
@@ -34,8 +34,7 @@ _PRESENT = re.compile(rf"has\({_FIELD}\)")
 _TOKEN = re.compile(rf"{_STRING}|&&|\|\||//.*|\w+|\S")
 
 
-def may_pass(expression: str, device: Description | None) -> bool:
-    """With None, whether some device of this driver may."""
+def may_pass(expression: str, device: Description) -> bool:
     return _compiled(expression)(device) is not False
 
 
@@ -46,7 +45,7 @@ def _compiled(expression: str) -> Test:
     return _unknown if "\\" in expression or "?" in tokens else _expression(tokens, _MOST_NESTED)
 
 
-def _unknown(_: Description | None) -> None:
+def _unknown(_: Description) -> None:
     return None
 
 
@@ -76,7 +75,7 @@ def _outermost(tokens: list[str]) -> Iterator[int]:
 
 
 def _joined(tests: list[Test], decisive: bool) -> Test:
-    def test(device: Description | None) -> bool | None:
+    def test(device: Description) -> bool | None:
         answers = {one(device) for one in tests}
         return decisive if decisive in answers else None if None in answers else not decisive
 
@@ -112,13 +111,11 @@ def _on(field: re.Match[str], check: Callable[[Any], bool | None]) -> Test:
         return lambda _: check(DRIVER)
     key = f"{field[2][1:-1]}/{field[3] or field[4][1:-1]}".removeprefix(f"{DRIVER}/")
 
-    def test(device: Description | None) -> bool | None:
-        if device is None:
-            return None
+    def test(device: Description) -> bool | None:
         # A description that is common to several places has none of those attributes.
         if key in PLACE and device.attributes.keys().isdisjoint(PLACE):
             return None
         typed = (device.attributes if field[1] == "attributes" else device.capacity).get(key)
-        return False if typed is None else check(*typed.values())
+        return check(*typed.values()) if typed else False if device.is_complete else None
 
     return test

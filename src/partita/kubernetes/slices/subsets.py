@@ -19,6 +19,9 @@ from partita.kubernetes.slices.parts import Part, Shape, Site, Together
 # The search for more that fits ends after this many profiles and bitstreams that do not.
 _MOST_MISSES = 16
 
+# The units of one function, or with None all of the course.
+Batch = tuple[Course, str | None]
+
 
 class Basis(NamedTuple):
     """All that a card's subset depends on, but for Kubernetes' own claims. Cards that are alike share the work."""
@@ -65,14 +68,14 @@ def _grown(basis: Basis, required: tuple[Part, ...], first: tuple[Shape, ...]) -
     batches = [*leading, *((course, None) for course in courses)]
     parts = _cut(basis, required, batches)
     if basis.abilities.counters:
-        counted = _counted(basis, required, batches)
+        counted = _counted(basis, required, batches, len(leading))
         parts = max(parts, counted, key=lambda some: _worth(some, first))
     parts = _in_order(courses, parts)
     # None only if what is allocated overlaps, and then nothing else was let in that overlaps it.
     return Subset(tuple(parts), counters_for(model, parts, basis.outside, basis.abilities) or ())
 
 
-def _cut(basis: Basis, required: Sequence[Part], batches: Sequence[tuple[Course, str | None]]) -> list[Part]:
+def _cut(basis: Basis, required: Sequence[Part], batches: Sequence[Batch]) -> list[Part]:
     """Parts that can all be held at once, and so need no counters."""
     parts, together = list(required), Together(basis.setup.model, (*basis.outside, *required))
     if len({part.partition.layout for part in (*basis.outside, *required)}) > 1:
@@ -87,25 +90,34 @@ def _cut(basis: Basis, required: Sequence[Part], batches: Sequence[tuple[Course,
     return parts
 
 
-def _counted(basis: Basis, required: Sequence[Part], batches: Sequence[tuple[Course, str | None]]) -> list[Part]:
-    """Whole batches while they fit, and then as much of the others as does."""
+def _counted(basis: Basis, required: Sequence[Part], batches: Sequence[Batch], leading: int) -> list[Part]:
+    """As much as fits of the leading batches, and each other one if all of it does."""
     model, abilities = basis.setup.model, basis.abilities
 
     def fits(more: Sequence[Part]) -> bool:
-        return counters_for(model, [*parts, *more], basis.outside, abilities) is not None
+        every = [*parts, *more]
+        is_few = len(every) <= abilities.most_counted_devices
+        return is_few and counters_for(model, every, basis.outside, abilities) is not None
 
     parts, misses = dict.fromkeys(required), 0
     if not fits([]):
         return []
     beside = Together(model, basis.outside)
-    for batch in batches:
-        room = abilities.most_counted_devices - len(parts)
-        if room <= 0 or misses >= _MOST_MISSES:
-            break
-        more = list(islice((part for part in basis.parts(*batch) if part not in parts and beside.allows(part)), room))
-        while more and not fits(more):
-            del more[len(more) // 2 :]
-            misses += not more
+    # Batches are tried in ever longer runs, since a card can have hundreds.
+    at, run = 0, 1
+    while at < len(batches) and misses < _MOST_MISSES and len(parts) < abilities.most_counted_devices:
+        offered = chain.from_iterable(basis.parts(*batch) for batch in batches[at : at + run])
+        new = (part for part in offered if part not in parts and beside.allows(part))
+        more = list(dict.fromkeys(islice(new, 2 * abilities.most_counted_devices + 2)))
+        if not more or fits(more):
+            at, run = at + run, run * 2
+        elif run > 1:
+            more, run = [], 1
+        else:
+            del more[len(more) // 2 if at < leading else 0 :]
+            while more and not fits(more):
+                del more[len(more) // 2 :]
+            at, misses = at + 1, misses + 1
         parts |= dict.fromkeys(more)
     return list(parts)
 

@@ -8,8 +8,8 @@ from partita.core.model import Model, Partition
 from partita.kubernetes.slices.exclusions import Counter
 from partita.kubernetes.slices.parts import Part, Site
 
-# A sum that cannot be shown needless within this many steps is kept.
-_STEPS = 20_000
+# For all of a card's sums. One that cannot be shown needless within its share is kept.
+_STEPS = 100_000
 
 
 class _Sum(NamedTuple):
@@ -61,19 +61,19 @@ def _needed(candidates: list[_Sum], sites: dict[Site, Partition]) -> list[_Sum]:
     kept = list(candidates)
     for one in sorted(candidates, key=lambda one: -one.size):
         others = [other for other in kept if other is not one]
-        if not _can_exceed(one, others, sites):
+        if not _can_exceed(one, others, sites, _STEPS // len(candidates)):
             kept = others
     return kept
 
 
-def _can_exceed(one: _Sum, others: Sequence[_Sum], sites: dict[Site, Partition]) -> bool:
+def _can_exceed(one: _Sum, others: Sequence[_Sum], sites: dict[Site, Partition], steps: int) -> bool:
     """Sweeps the slots from the lowest. A state is the first free slot, and what the others have left."""
     others = [other for other in others if not other.takes.keys().isdisjoint(one.takes)]
-    most, steps = {(0, tuple(other.size for other in others)): 0}, 0
+    most = {(0, tuple(other.size for other in others)): 0}
     for site in sorted(one.takes, key=lambda site: sites[site].start or 0):
         partition, amounts = sites[site], [other.takes.get(site, 0) for other in others]
-        steps += len(most)
-        if steps > _STEPS:
+        steps -= len(most) * (1 + len(others))
+        if steps < 0:
             return True
         for (free, left), total in list(most.items()):
             after = tuple(n - amount for n, amount in zip(left, amounts, strict=True))
