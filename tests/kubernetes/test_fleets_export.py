@@ -14,11 +14,14 @@ from fakes.bitstreams import INTERFACE, gbs
 from partita.cli import main
 from partita.core.errors import Invalid
 from partita.core.inventory import DeviceReport
-from partita.core.model import Model
+from partita.core.model import Model, Profile
+from partita.core.offline import OfflineFleet
 from partita.formats import fleet_writer
+from partita.formats.exports import export_fleet
 from partita.formats.fleet_spec import FleetSpec
 from partita.formats.fleet_writer import write_fleet
 from partita.formats.fleets import load_fleet
+from partita.server import views
 from support import TOKEN, Site, gpu
 
 FLEET = """
@@ -118,7 +121,7 @@ async def test_what_a_fleet_file_cannot_say_is_refused_by_name(tmp_path, export)
             "a",
             gpu(0, model=digests[0], loaded=[{"profile": "r", "bitstream": "mystery"}], serial="S1"),
             gpu(1, model=digests[0], loaded=[{"profile": "r", "bitstream": "filed"}]),
-            gpu(2, model=digests[1]),
+            gpu(2, model=digests[1], paused="busy"),
             gpu(3, model=digests[3]),
             gpu(4, name="gpu-{n}"),
             gpu(5, layouts=[], foreign=[{"profile": "1g.5gb", "start": 0, "handle": "h"}]),
@@ -141,6 +144,7 @@ async def test_what_a_fleet_file_cannot_say_is_refused_by_name(tmp_path, export)
             f"the model card ({digests[2]})",
             "the foreign partitions on a/gpu-5",
             "the serial numbers of a/gpu-0",
+            "the pauses of a/gpu-2",
         ]
         assert [one for one in named if f"Left out: {one}" not in err or f"# Left out: {one}" not in out] == []
         fleet = loaded(tmp_path, out)
@@ -148,6 +152,14 @@ async def test_what_a_fleet_file_cannot_say_is_refused_by_name(tmp_path, export)
         assert models == ["card", "card", "card-2", "nvidia-a30-2", "nvidia-a100-40gb"]
         assert [len(device.loaded) for device in fleet.nodes["a"]] == [0, 1, 0, 0, 0]
         assert not fleet.bitstreams["filed"].is_offline
+
+
+def test_a_model_that_the_server_lists_in_part_is_refused():
+    model = Model("m", "fpga", profiles={"r": Profile(region="r", units=4)})
+    listed = views.model(OfflineFleet([model], [], {}).fleet, model)
+    assert export_fleet([], [], [listed], [], [])[1].refused == []
+    listed.profiles["r"].units = None
+    assert "some of the model m " in export_fleet([], [], [listed], [], [])[1].refused[0]
 
 
 @pytest.mark.parametrize("as_json", [False, True])

@@ -249,6 +249,12 @@ def test_in_1_34_two_slices_may_each_have_a_set_of_one_name(imported):
     assert granted(imported(listed(slices)), Request("whole")) == 2
 
 
+def shifted(amounts, counters):
+    """The same, a slot further on."""
+    moved = {re.sub(r"[0-9]+", lambda n: str(int(n[0]) + 1), counter): amount for counter, amount in amounts.items()}
+    return moved if moved.keys() <= counters.keys() else amounts
+
+
 def random_pool(chance):
     """Counters that are slots or only look like them, fractions, twins, and devices that draw on two sets."""
     sets = {}
@@ -260,14 +266,16 @@ def random_pool(chance):
         }
     devices, consumes = [], {}
     for n in range(chance.randint(1, 8)):
-        if not consumes or chance.random() < 0.7:
+        if not consumes or chance.random() < 0.5:
             consumes = {}
             for name in chance.sample(list(sets), chance.choice((0, 1, 1, 1, 1, len(sets)))):
                 numbered = [c for c in sets[name] if "-" in c]
-                start = chance.randint(0, len(numbered))
+                start = chance.randint(0, len(numbered) // 2)
                 taken = numbered[start :: chance.choice((1, 1, 1, 1, 2))][: chance.randint(0, 3)]
                 others = {c: chance.choice((0, 1, 1, 2, "500m")) for c in sets[name] if "-" not in c}
                 consumes[name] = dict.fromkeys(taken, 1) | (others if chance.random() < 0.6 else {})
+        elif chance.random() < 0.7:
+            consumes = {name: shifted(amounts, sets[name]) for name, amounts in consumes.items()}
         attributes = {"tag": f"t{n}"} | chance.choice(({}, {"profile": "p"}, {"profile": "p"}, {"profile": "p-2"}))
         devices.append(device(f"d-{n}", attributes, consumes=consumes))
     return pool("a", devices, sets, later=chance.random() < 0.5)
@@ -282,7 +290,7 @@ def test_any_counter_sets_allow_the_same_devices_together(imported):
         assert (found, refused) == (scheduler_allows(slices, lambda one: one["attributes"]["tag"]["string"]), []), seed
         for profile in (one for model in fleet.models.values() for one in model.profiles.values()):
             seen.update(starts=len(profile.starts) > 1, counted=(profile.max or 0) > 1)
-    assert min(seen.values()) > 0
+    assert min(seen.values()) > 3
 
 
 def _changed(**fields):
@@ -451,7 +459,7 @@ def test_templates_nest_only_so_deep(imported, order):
 
 
 def test_expansion_stops_at_the_limits(imported, monkeypatch):
-    assert "at most 1,024, not 1025" in imported.refusal({"devices": [{"name": f"gpu-{n}"} for n in range(1025)]})
+    assert "1,025 devices on node-0" in imported.refusal({"devices": [{"name": f"gpu-{n}"} for n in range(1025)]})
     monkeypatch.setattr(yaml_tree, "MAX_VALUES", 700)
     assert "with its templates and ranges written out" in imported.refusal(re.sub("-[13]", "-255", TEMPLATED))
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from partita.api import replies
 from partita.api.pools import Pool
+from partita.core.devices import Closed
 from partita.core.inventory import DeviceReport, Loaded
 from partita.core.model import Bitstream, Model
 from partita.core.occupancy import Occupancy
@@ -19,6 +20,7 @@ from partita.formats.omissions import Omissions
 from partita.formats.typed import convert
 
 _MOST_EXAMPLES = 3
+_FOR_NOW = (Closed.PAUSED.value, Closed.HELD_BACK.value, Closed.DISABLED.value)
 
 
 def export_fleet(
@@ -152,6 +154,7 @@ def _state(devices: Sequence[replies.Device]) -> Iterator[str]:
         ("foreign partitions on", [one for one in devices if holds(one, foreign=True)]),
         ("moves between pools of", [one for one in devices if one.moving_to]),
         ("faults and remarks of", [one for one in devices if one.fault or one.remarks]),
+        ("pauses of", [one for one in devices if (one.closed or "").startswith(_FOR_NOW)]),
         ("ids of", [one for one in devices if one.id != f"{one.node}:{one.name}"]),
         ("serial numbers of", [one for one in devices if one.serial]),
     ):

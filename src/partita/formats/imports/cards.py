@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from itertools import takewhile
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -69,11 +70,15 @@ class Card:
 
 def amount_of(value: Quantity, path: Path) -> Fraction:
     """A Kubernetes quantity, exactly."""
-    text = str(value)
-    exact = Fraction(text) if _DECIMAL.fullmatch(text) else quantity(text)
-    if exact is None or not 0 <= exact < 2**63 or (exact * 10**9).denominator != 1:
-        raise Invalid(f"{quoted(text)} is not a quantity from 0 up, such as 98, 40Gi or 500m", path)
+    if (exact := _exactly(str(value))) is None:
+        raise Invalid(f"{quoted(str(value))} is not a quantity from 0 up, such as 98, 40Gi or 500m", path)
     return exact
+
+
+@lru_cache(maxsize=4096)
+def _exactly(text: str) -> Fraction | None:
+    exact = Fraction(text) if _DECIMAL.fullmatch(text) else quantity(text)
+    return exact if exact is not None and 0 <= exact < 2**63 and (exact * 10**9).denominator == 1 else None
 
 
 def capacity_of(value: Quantity, path: Path) -> Value:

@@ -1,12 +1,14 @@
 """A file in either format into a fleet."""
 
 import pathlib
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import BinaryIO
 
 from partita.core.errors import Invalid, suggest
 from partita.formats.documents import read_all, read_text
 from partita.formats.fleet_spec import FleetSpec
+from partita.formats.fleet_syntax import MAX_NODE_DEVICES
 from partita.formats.imports.assembly import assemble
 from partita.formats.imports.cards import Card
 from partita.formats.imports.own_slices import restore
@@ -52,7 +54,11 @@ def _cards(documents: list[object], omissions: Omissions) -> tuple[list[str], li
     if not slices and not nodes:
         raise Invalid("the file is empty")
     more_nodes, more_cards = read_slices(slices, omissions) if slices else ([], [])
-    return [*nodes, *more_nodes], [*cards, *more_cards]
+    cards += more_cards
+    for node, n in Counter(card.node for card in cards).items():
+        if n > MAX_NODE_DEVICES:
+            raise Invalid(f"this makes {n:,} devices on {node}, and the limit is {MAX_NODE_DEVICES:,}")
+    return [*nodes, *more_nodes], cards
 
 
 def _remove(names: Collection[str], cards: Sequence[Card]) -> None:
