@@ -43,7 +43,7 @@ async def test_the_outcome_is_stored_before_it_is_sent_and_each_answer_of_novas_
     async with nova_of(tmp_path, cloud=services.cloud("nova")) as nova:
 
         def look_at_the_store(usual):
-            stored.append(sum("completed" in row[0] for row in nova.site.sql("SELECT body FROM requests")))
+            stored.append(sum('"state":"ready"' in row[0] for row in nova.site.sql("SELECT body FROM claims")))
             return usual()
 
         services.faults[SEND] = look_at_the_store

@@ -39,8 +39,8 @@ class AcceleratorRequest(Struct, frozen=True, omit_defaults=True):
     instance: str | None = None
     claim: str | None = None
     offer: str | None = None
-    # How its bind ended. It is stored before Nova hears of it, and then stands.
-    outcome: Outcome | None = None
+    # It is stored before Nova hears of it, and then stands.
+    has_failed: bool = False
     # What Nova has been told of it.
     told: Outcome | None = None
     # Of an imported request: the UUID that Cyborg gave its attach handle.

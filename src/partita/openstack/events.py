@@ -1,6 +1,6 @@
 """Tells Nova how each bind ended. Every replica does this, so Nova may hear it more than once.
 
-The outcome is stored before it is sent. A claim can recover or go, and Nova must never hear two outcomes of one bind.
+A failure is stored before it is sent, since a claim can recover. A claim that has been ready never fails.
 """
 
 import asyncio
@@ -73,11 +73,11 @@ class Teller:
     async def _round(self) -> float | None:
         """Returns how long there is until the next is due."""
         fleet = await self._ledger.recent()
-        if any(not one.outcome and _judge(fleet, one) for one in fleet.requests.by("untold", True)):
-            await self._ledger.write(_WHO, _store_outcomes)
+        if any(_new_failure(fleet, one) for one in fleet.requests.by("untold", True)):
+            await self._ledger.write(_WHO, _store_failures)
             fleet = await self._ledger.recent()
         now, retries = time.monotonic(), self._retries
-        servers = {one.instance: None for one in fleet.requests.by("untold", True) if one.instance and one.outcome}
+        servers = {one.instance: None for one in fleet.requests.by("untold", True) if one.instance}
         for server in retries.keys() - servers.keys():
             del retries[server]
         fresh = _sendable(fleet, (server for server in servers if server not in retries), _SERVERS_IN_A_BATCH)
@@ -108,7 +108,7 @@ class Teller:
 
     async def _send(self, requests: Sequence[AcceleratorRequest]) -> None:
         events = [
-            {"name": EVENT, "server_uuid": one.instance, "tag": one.uuid, "status": one.outcome} for one in requests
+            {"name": EVENT, "server_uuid": one.instance, "tag": one.uuid, "status": _outcome(one)} for one in requests
         ]
         body = {"events": events}
         reply = await self._nova.request("POST", EVENTS_PATH, 200, 207, version=EVENTS_VERSION, json=body)
@@ -134,26 +134,35 @@ def _judge(fleet: Fleet, request: AcceleratorRequest) -> tuple[Outcome, str] | N
 
 
 def _sendable(fleet: Fleet, servers: Iterable[str], most: int) -> dict[str, list[AcceleratorRequest]]:
-    """By server. `completed` is held back unless it is still true."""
+    """By server."""
 
     def is_true(request: AcceleratorRequest) -> bool:
-        return not request.told and (judged := _judge(fleet, request)) is not None and judged[0] == request.outcome
+        return not request.told and (judged := _judge(fleet, request)) is not None and judged[0] == _outcome(request)
 
     pairs = ((server, list(filter(is_true, fleet.requests.by("instance", server)))) for server in servers)
     return dict(islice((pair for pair in pairs if pair[1]), most))
 
 
-def _store_outcomes(fleet: Fleet, context: Context) -> None:
+def _outcome(request: AcceleratorRequest) -> Outcome:
+    """Of one that can be sent."""
+    return "failed" if request.has_failed else "completed"
+
+
+def _new_failure(fleet: Fleet, request: AcceleratorRequest) -> str | None:
+    judged = None if request.has_failed else _judge(fleet, request)
+    return judged[1] if judged and judged[0] == "failed" else None
+
+
+def _store_failures(fleet: Fleet, context: Context) -> None:
     for one in list(fleet.requests.by("untold", True)):
-        if not one.outcome and (judged := _judge(fleet, one)):
-            outcome, why = judged
-            fleet.requests.put(one.uuid, replace(one, outcome=outcome, updated=context.now))
-            fleet.record(context, f"bind-{outcome}", f"{one.uuid}, for the server {one.instance}: {why}")
+        if why := _new_failure(fleet, one):
+            fleet.requests.put(one.uuid, replace(one, has_failed=True, updated=context.now))
+            fleet.record(context, "bind-failed", f"{one.uuid}, for the server {one.instance}: {why}")
 
 
 def _store_told(heard: Collection[tuple[AcceleratorRequest, int]], fleet: Fleet, context: Context) -> None:
     for sent, code in heard:
         # It may have been unbound and bound again meanwhile.
         if (one := fleet.requests.get(sent.uuid)) and one.claim == sent.claim and not one.told:
-            fleet.requests.put(one.uuid, replace(one, told=sent.outcome))
-            fleet.record(context, "nova-told", f"Nova heard that the bind of {one.uuid} {sent.outcome}{_FINAL[code]}")
+            fleet.requests.put(one.uuid, replace(one, told=_outcome(sent)))
+            fleet.record(context, "nova-told", f"Nova heard that the bind of {one.uuid} {_outcome(sent)}{_FINAL[code]}")

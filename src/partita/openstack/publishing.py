@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 from partita.core.changes import Changes, Context
 from partita.core.devices import Node
 from partita.core.fleet import Fleet
+from partita.core.planning.basis import Basis, basis_of
 from partita.core.planning.offering import Standing, drop_withdrawn, recut, standings
 from partita.core.planning.room import pool_of
 from partita.ledger.ledger import Ledger
@@ -53,6 +54,8 @@ class Publisher:
         # By node: how many syncs have started, and the last of them that ended well.
         self._started: Counter[str] = Counter()
         self._ended: Counter[str] = Counter()
+        # By node, while Placement is known to have what was cut from it.
+        self._bases: dict[str, Basis] = {}
         self._due: dict[str, None] = {}
         self._all_due = True
         self._doubted: set[str] = set()
@@ -73,6 +76,7 @@ class Publisher:
             if self._ended[node] > before and not asked:
                 return
             self._started[node] += 1
+            self._bases.pop(node, None)
             try:
                 await self._sync(node, asked or {})
             except CloudError as error:
@@ -94,13 +98,14 @@ class Publisher:
             if any(one.provider.uuid not in seen for one in unseen):
                 continue
             used = {uuid: one.used for uuid, one in seen.items()}
-            now = await self._ledger.write(PLANNER, partial(_step, node, told, used, asked))
+            now, basis = await self._ledger.write(PLANNER, partial(_step, node, told, used, asked))
             told = {}
             behind = [one for uuid, one in now.items() if uuid in seen and _is_behind(one, seen[uuid])]
             await _all(self._publish(one, seen, told) for one in behind)
             is_settled = all(uuid in seen or not self._matters(one) for uuid, one in now.items())
             if is_settled and not told:
                 self._doubted.discard(node)
+                self._bases[node] = basis
                 return
         raise CloudError(f"Placement's providers for {node} kept changing while they were written")
 
@@ -164,7 +169,7 @@ class Publisher:
         pause = _FIRST_RETRY_SECONDS
         while True:
             if self._all_due:
-                self._all_due, fleet = False, self._ledger.peek()
+                self._all_due, self._bases, fleet = False, {}, self._ledger.peek()
                 nodes = fleet.nodes.values() if fleet.pools or fleet.providers else ()
                 self._due.update({node.name: None for node in nodes if is_ours(fleet, node)})
             due, self._due, failed = iter(self._due), {}, list[str]()
@@ -179,7 +184,9 @@ class Publisher:
 
     async def _try(self, node: str, failed: list[str]) -> None:
         try:
-            await self.sync(node)
+            fleet, basis = await self._ledger.recent(), self._bases.get(node)
+            if node in self._doubted or not (basis and basis.covers(basis_of(fleet, fleet.node(node)))):
+                await self.sync(node)
         except Exception as error:
             if not isinstance(error, CloudError | StoreError):
                 log.exception("the offers of %s could not be cut", node)
@@ -229,12 +236,12 @@ def _step(
     asked: Mapping[str, int],
     fleet: Fleet,
     context: Context,
-) -> dict[str, Standing]:
+) -> tuple[dict[str, Standing], Basis]:
     node = fleet.node(name)
     drop_withdrawn(fleet, context, node, told)
     least = {uuid: max(used.get(uuid, 0), _taken(fleet, name, uuid) + n) for uuid, n in asked.items()}
     recut(fleet, context, node, demand_on(fleet, name, {**used, **least}, context.now), NAMING)
-    return standings(fleet, name)
+    return standings(fleet, name), basis_of(fleet, node)
 
 
 async def _all(works: Iterable[Awaitable[None]]) -> None:

@@ -46,7 +46,7 @@ def state_of(fleet: Fleet, request: AcceleratorRequest) -> State:
     if request.claim is None:
         return "Unbound" if request.was_bound else "Initial"
     claim = claim_of(fleet, request)
-    if claim is None or claim.state in ("failed", "releasing") or request.outcome == "failed":
+    if claim is None or claim.state in ("failed", "releasing") or request.has_failed:
         return "BindFailed"
     return "Bound" if claim.was_ready else "BindStarted" if claim.state == "reserved" else "BindFailed"
 
@@ -114,10 +114,8 @@ def unbind(fleet: Fleet, context: Context, uuids: Collection[str]) -> None:
     for request in [request_of(fleet, uuid) for uuid in dict.fromkeys(uuids)]:
         if request.claim:
             _let_go(fleet, context, request, "its accelerator request was unbound")
-            cleared = dict.fromkeys(
-                ("host", "provider", "instance", "claim", "offer", "outcome", "told", "handle_uuid")
-            )
-            fleet.requests.put(request.uuid, replace(request, **cleared, updated=context.now))
+            cleared = dict.fromkeys(("host", "provider", "instance", "claim", "offer", "told", "handle_uuid"))
+            fleet.requests.put(request.uuid, replace(request, **cleared, has_failed=False, updated=context.now))
             fleet.record(context, "request-unbound", f"{request.uuid}, from the server {request.instance}")
 
 

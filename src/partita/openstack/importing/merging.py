@@ -231,7 +231,6 @@ def _add_request(row: RequestRow, profile: DeviceProfile | None, now: float, pla
         host=row.host,
         provider=checked_uuid(row.provider, "device_rp_uuid"),
         instance=checked_uuid(row.instance, "instance_uuid"),
-        outcome="completed",
         told="completed",
         handle_uuid=row.handle and row.handle.uuid.lower(),
     )
