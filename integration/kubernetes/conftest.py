@@ -6,6 +6,7 @@ import pytest
 from cluster.control import ControlPlane
 from cluster.node import Node
 from cluster.partita import Partita
+from cluster.site import Site
 
 
 @pytest.fixture
@@ -34,3 +35,15 @@ def start_partita(started, tmp_path):
 def start_node(started, tmp_path):
     """Starts the kubelet and containerd. It takes a control plane and the node's name."""
     return lambda cluster, name: started(Node(tmp_path / "node", cluster, name)).start()
+
+
+@pytest.fixture
+def start_site(started, tmp_path):
+    """It takes the feature gates, a fleet file's text, the agents' options and the server's settings."""
+    return lambda *arguments, **settings: started(Site()).start(tmp_path, *arguments, **settings)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed"):
+        for what, value in report.user_properties:
+            terminalreporter.line(f"{report.head_line}: {what}: {value}")

@@ -3,7 +3,10 @@
 import json
 import secrets
 import ssl
+from contextlib import suppress
+from threading import Thread
 
+import httpx
 import trustme
 from ruamel.yaml import YAML
 
@@ -128,6 +131,22 @@ class ControlPlane(Processes):
     def delete(self, plural, name="", namespace="default", **params):
         """Without a name, all. A pod on a node without a kubelet goes only with `gracePeriodSeconds=0`."""
         self.api.call("DELETE", path_of(plural, name, namespace), **params)
+
+    def record(self, plural):
+        """A list that grows by each change to such objects, in the API server's order, for as long as that runs."""
+        events, since = [], self.api.call("GET", path_of(plural))["metadata"]["resourceVersion"]
+        params = {"watch": 1, "resourceVersion": since}
+
+        def follow():
+            with (
+                suppress(httpx.TransportError),
+                self.api.stream("GET", path_of(plural), params=params, timeout=None) as reply,
+            ):
+                for line in reply.iter_lines():
+                    events.append(json.loads(line))
+
+        Thread(target=follow, daemon=True).start()
+        return events
 
     def kubeconfig_of(self, account, namespace):
         """A file with which a service account has its own rights."""

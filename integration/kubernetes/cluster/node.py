@@ -87,20 +87,36 @@ class Node(Processes):
 
     def start_kubelet(self):
         self.spawn(
-            *("kubelet", BIN / "kubelet", "--config=kubelet.json", f"--kubeconfig={self.cluster.kubeconfig}", "-v=3"),
+            *(
+                "kubelet",
+                BIN / "kubelet",
+                "--config=kubelet.json",
+                f"--kubeconfig={self.cluster.kubeconfig}",
+            ),
             *(f"--hostname-override={self.name}", "--node-ip=192.0.2.1", self.cluster.gates_flag),
+            *("-v=2", "--vmodule=dra_plugin=4"),
         )
 
-    def output(self, pod):
-        """What a pod's containers have printed."""
+    def output(self, pod, container="main"):
+        """What it has printed."""
         its = self.cluster.find("pods", pod)["metadata"]
-        files = Path(f"/var/log/pods/{its['namespace']}_{pod}_{its['uid']}").glob("*/*.log")
+        files = Path(f"/var/log/pods/{its['namespace']}_{pod}_{its['uid']}").glob(f"{container}/*.log")
         return [line.split(" ", 3)[3] for file in files for line in file.read_text().split("\n")[:-1]]
 
-    def environment_of(self, pod):
+    def environment_of(self, pod, container="main"):
         """Of one that `objects.pod` made, once it runs."""
-        until(lambda: "started" in self.output(pod), f"pod {pod} to start")
-        return dict(line.split("=", 1) for line in self.output(pod) if "=" in line)
+        until(lambda: "started" in self.output(pod, container), f"pod {pod} to start")
+        return dict(line.split("=", 1) for line in self.output(pod, container) if "=" in line)
+
+    def devices_of(self, pod, container="main"):
+        """The UUIDs and addresses that CDI has put into it."""
+        seen = self.environment_of(pod, container)
+        names = ("PARTITA_GPU_UUIDS", "PARTITA_MDEV_UUIDS", "PARTITA_PCI_ADDRESSES")
+        return {one for name in names if name in seen for one in seen[name].split(",")}
+
+    def has_asked_to_prepare(self, claim):
+        uid = self.cluster.find("resourceclaims", claim)["metadata"]["uid"]
+        return any("Calling NodePrepareResources" in line and uid in line for line in self.log("kubelet").split("\n"))
 
     def _ctr(self, *arguments, **options):
         return self._run("ctr", "--namespace", "k8s.io", *arguments, **options)

@@ -9,6 +9,11 @@ def request(device_class="any", count=1, **attributes):
     return {"deviceClassName": device_class, "count": count, "selectors": [{"cel": {"expression": t}} for t in tests]}
 
 
+def shipped(**options):
+    """A request of the widest DeviceClass that deploy/kubernetes has."""
+    return request("partita.dev", **options)
+
+
 def claim(name, *requests):
     named = [{"name": f"r{n}", "exactly": one} for n, one in enumerate(requests)]
     return {"kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": {"requests": named}}}
@@ -19,7 +24,7 @@ def pod(name, *claims, node=None):
     container = {
         "name": "main",
         "image": IMAGE,
-        "command": ["sh", "-c", "env; echo started; exec sleep 86400"],
+        "command": ["sh", "-c", "trap exit TERM; env; echo started; sleep 86400 & wait"],
         "resources": {"claims": [{"name": one} for one in claims]},
     }
     spec = {

@@ -32,9 +32,10 @@ class Partita(Processes):
             "PYTHONDONTWRITEBYTECODE": "",
         }
 
-    def start(self):
-        """The server, on the ledger that it had."""
-        self.spawn("server", *_PARTITA, "serve", "--settings", "server.yaml", "--kubeconfig", self.kubeconfig)
+    def start(self, connected=True):
+        """The server, on the ledger that it had. Unless it is `connected`, it knows of no cluster."""
+        cluster = ("--kubeconfig", self.kubeconfig) if connected else ()
+        self.spawn("server", *_PARTITA, "serve", "--settings", "server.yaml", *cluster)
         self.wait("server", lambda: self.native.get("/healthz").is_success)
         return self
 
@@ -42,16 +43,21 @@ class Partita(Processes):
         """Every new device joins it, unless `rules` say otherwise."""
         self.native.call("POST", "/v1/pools", {"name": POOL, "consumer": "kubernetes", "rules": [{}], **fields})
 
-    def add_fleet(self, text, *agent_options):
-        """Registers a fleet file's bitstreams, and waits until all its nodes have reported."""
+    def set_fleet(self, text):
+        """Registers a fleet file's bitstreams, and gives its nodes' names. Agents read it when they start."""
         (self.folder / "fleet.yaml").write_text(text)
         fleet = load_fleet(self.folder / "fleet.yaml")
         for one in fleet.bitstreams.values():
             body = {"name": one.name, "region": one.region, "functions": one.functions}
             self.native.call("POST", "/v1/bitstreams", body)
-        for node in fleet.nodes:
+        return list(fleet.nodes)
+
+    def add_fleet(self, text, *agent_options):
+        """Starts an agent for each node, and waits until all have reported."""
+        nodes = self.set_fleet(text)
+        for node in nodes:
             self.start_agent(node, *agent_options)
-        for node in fleet.nodes:
+        for node in nodes:
             self.wait(node, lambda node=node: self.native.get(f"/v1/nodes/{node}").json().get("reported"))
 
     def start_agent(self, node, *options):
