@@ -68,7 +68,13 @@ class Answers:
                     "deleteOptions": {"preconditions": {"uid": uid}},
                 }
                 path = f"/api/v1/namespaces/{claim.ref.namespace}/pods/{name}/eviction"
-                await self._cluster.api.call("POST", path, eviction)
+                try:
+                    await self._cluster.api.call("POST", path, eviction)
+                except ApiError as error:
+                    # It has gone, or another has its name.
+                    if error.status in (404, 409):
+                        continue
+                    raise
                 await self._note(claim, f"evicted the pod {name}, which waited for {claim.ref}: {why}")
 
     async def _correct(self, claim: ResourceClaim) -> None:

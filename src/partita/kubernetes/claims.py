@@ -68,7 +68,7 @@ class Claims:
     def _is_in_order(self, ref: Ref, holds: list[Held]) -> bool:
         """By the mirror, which is enough to leave things as they are."""
         claim = self._mirrored(ref)
-        if claim is None or not (claim.pods or claim.has_other_users) or claim.is_refused:
+        if claim is None or not (claim.pods or claim.has_other_users):
             return not holds
         if claim.is_awaited:
             return [(one.is_for(claim), one.state) for one in holds] == [
@@ -100,8 +100,7 @@ class Claims:
         if (found := await self._cluster.fetch(ref)) is None:
             return None, None, False
         claim = resource_claim(found)
-        is_allocated = bool(claim.results) and not claim.is_refused
-        return found, claim, is_allocated and (claim.has_other_users or bool(await self._cluster.pods_of(claim)))
+        return found, claim, bool(claim.results and (claim.has_other_users or await self._cluster.pods_of(claim)))
 
     async def _release_unused(self, holds: list[Held], used: ResourceClaim | None) -> list[Held]:
         """Returns those that have to wait."""

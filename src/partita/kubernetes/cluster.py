@@ -72,6 +72,8 @@ class Cluster:
         self.nodes = Mirror(api, troubles, "/api/v1/nodes", objects.host)
         self.mirrors: tuple[Mirror[Any], ...] = self.slices, self.claims, self.classes, self.waiting, self.nodes
         self.hosts = Hosts(self.nodes)
+        # An upgrade or a change of gates restarts the API server, which breaks the watch.
+        self.slices.on_listed = self.doubted.set
 
     @property
     def is_known(self) -> bool:

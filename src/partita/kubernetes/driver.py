@@ -33,13 +33,15 @@ class Driver:
         cluster, pause = self.cluster, 0.0
         while True:
             cluster.doubted.clear()
+            before = cluster.abilities
             with cluster.troubles.noted(_LEARNING):
                 await cluster.learn()
             if _LEARNING in cluster.troubles.causes:
                 await asyncio.sleep(pause := longer(pause))
                 continue
             pause = 0
-            self.publisher.look_at_all()
+            if cluster.abilities != before:
+                self.publisher.look_at_all()
             await cluster.doubted.wait()
 
     async def _repair(self) -> None:
@@ -52,6 +54,6 @@ class Driver:
             with cluster.troubles.noted(_SWEEPING):
                 await self.claims.sweep()
             await asyncio.sleep(cluster.settings.repair_seconds)
-            cluster.doubted.set()
+            self.publisher.look_at_all()
             for mirror in cluster.mirrors:
                 mirror.doubt()

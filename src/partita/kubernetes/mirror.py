@@ -11,6 +11,8 @@ from partita.kubernetes.troubles import Troubles
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 5
+# However often it is doubted, it watches for this many times as long as its list took.
+_REST_PER_LIST = 4
 # So that a server which ends every watch at once is not hammered.
 _BETWEEN_WATCHES = 0.1
 
@@ -35,6 +37,8 @@ class Mirror(Generic[T]):
         self.is_current = False
         # The loop's time at which the last whole list began.
         self.listed_at = float("-inf")
+        # Called after each list.
+        self.on_listed: Callable[[], object] = lambda: None
         self._doubted = asyncio.Event()
 
     def doubt(self) -> None:
@@ -60,7 +64,8 @@ class Mirror(Generic[T]):
                 version = await self._list()
                 self.is_current, self.listed_at = True, began
                 self._troubles.end(self._work)
-                await self._watch_until_doubted(version)
+                self.on_listed()
+                await self._watch_until_doubted(version, _REST_PER_LIST * (loop.time() - began))
                 pause = 0
                 continue
             self.is_current = False
@@ -78,8 +83,12 @@ class Mirror(Generic[T]):
             self.put(key, None)
         return version
 
-    async def _watch_until_doubted(self, version: str) -> None:
-        tasks = [asyncio.create_task(self._watch(version)), asyncio.create_task(self._doubted.wait())]
+    async def _watch_until_doubted(self, version: str, least: float) -> None:
+        async def doubt() -> None:
+            await asyncio.sleep(least)
+            await self._doubted.wait()
+
+        tasks = [asyncio.create_task(self._watch(version)), asyncio.create_task(doubt())]
         try:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 task.result()

@@ -9,10 +9,10 @@ from partita.api.agents import ClaimName
 from partita.api.kubelet import Prepared, PreparedDevice
 from partita.core.access import Forbidden
 from partita.core.changes import Context
-from partita.core.devices import Closed
 from partita.core.errors import Interrupted, NoCapacity, NotFound, Rejected
 from partita.core.fleet import Fleet
 from partita.kubernetes import holding
+from partita.kubernetes.api import ApiError
 from partita.kubernetes.claims import why_unusable
 from partita.kubernetes.driver import Driver
 from partita.kubernetes.objects import Ref, ResourceClaim, resource_claim
@@ -23,6 +23,10 @@ from partita.server.routes.claims import wait_while
 Write = Callable[[Callable[[Fleet, Context], str]], Awaitable[str]]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+
+
+class Unusable(Rejected):
+    code = "not_ready"
 
 
 class _Refused(Rejected):
@@ -55,7 +59,7 @@ async def prepare(driver: Driver, write: Write, node: str, ref: Ref, seconds: fl
     if taken is None or taken.state == "releasing":
         raise Interrupted(f"The claim for {ref} was released while this request waited.")
     if taken.state in ("failed", "lost"):
-        raise await _refuse(driver, claim, NoCapacity([why_unusable(taken.state, taken.cause)]))
+        raise await _refuse(driver, claim, Unusable(why_unusable(taken.state, taken.cause)))
     devices = [
         PreparedDevice(result.pool, result.device, [result.request], grant)
         for result, grant in zip(claim.results, taken.grants, strict=True)
@@ -73,8 +77,6 @@ async def _allocated(driver: Driver, node: str, ref: Ref) -> ResourceClaim:
 
 
 def _take(cluster: str, claim: ResourceClaim, fleet: Fleet, context: Context) -> str:
-    if claim.is_refused:
-        raise NoCapacity(["Partita has vetoed this allocation."])
     try:
         return holding.prepare(fleet, context, cluster, claim)
     except Forbidden as refusal:
@@ -83,12 +85,16 @@ def _take(cluster: str, claim: ResourceClaim, fleet: Fleet, context: Context) ->
         # Its agent is the caller, so that is about to end, and is no reason to evict.
         node = fleet.nodes.get(claim.node or "")
         if node and not (node.live and node.record.epoch == fleet.epoch):
-            raise Busy(f"The card {Closed.UNREPORTED.value}.") from None
+            raise Busy(f"The agent of {node.name} has yet to report what it holds.") from None
         raise
 
 
 async def _refuse(driver: Driver, claim: ResourceClaim, refusal: Rejected) -> Rejected:
-    # With adminAccess, its replacement would fare no better anywhere.
-    if not claim.is_admin:
-        await driver.answers.evict(claim, holding.in_words(refusal))
+    why = holding.in_words(refusal)
+    try:
+        # With adminAccess, its replacement would fare no better anywhere.
+        if not claim.is_admin:
+            await driver.answers.evict(claim, why)
+    except ApiError as error:
+        return Interrupted(f"{why} Its pod could not be evicted: {error}.")
     return refusal

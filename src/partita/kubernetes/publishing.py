@@ -197,7 +197,8 @@ class Publisher:
             return False
         if now < agreed.contested_at + agreed.pause:
             return False
-        behind = [one for one in cluster.mirrors if one.listed_at < agreed.contested_at]
+        # Not the slices: a write that rests on an old one is refused.
+        behind = [one for one in cluster.mirrors if one is not cluster.slices and one.listed_at < agreed.contested_at]
         for one in behind:
             one.doubt()
         if cluster.learnt_at < agreed.contested_at:
