@@ -64,7 +64,7 @@ def _slices(node: str) -> Iterator[object]:
         yield {"metadata": {"name": f"{node}-{index}"}, "spec": spec}
 
 
-def _node(name: str) -> object:
+def node_object(name: str) -> object:
     room = {"cpu": "128", "memory": "1Ti", "pods": "250"}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     return {"metadata": {"name": name}, "status": status}
@@ -76,7 +76,7 @@ def _claim(name: str, profile: str) -> object:
     return {"metadata": {"name": name}, "spec": {"devices": {"requests": [asked]}}}
 
 
-def _pod(name: str) -> object:
+def pod_object(name: str) -> object:
     container = {"name": "job", "image": "localhost/none", "resources": {"claims": [{"name": "gpu"}]}}
     spec = {"containers": [container], "resourceClaims": [{"name": "gpu", "resourceClaimName": name}]}
     return {"metadata": {"name": name}, "spec": spec}
@@ -113,7 +113,7 @@ def _configure_scheduler(folder: Path, url: str, token: str) -> None:
 
 
 @contextmanager
-def _cluster(programs: Path, folder: Path) -> Iterator[tuple[httpx.Client, dict[str, int]]]:
+def cluster(programs: Path, folder: Path) -> Iterator[tuple[httpx.Client, dict[str, int]]]:
     """A client of the API, and the process ids."""
     token, authority, trust = secrets.token_hex(), trustme.CA(), ssl.create_default_context()
     authority.configure_trust(trust)
@@ -158,12 +158,12 @@ def _check(api: httpx.Client, claims: int) -> None:
 def measure(nodes: int, claims: int) -> Rate | None:
     """None if the watch ended before every pod was bound, since the rate is then not known."""
     programs, jobs = kubernetes_programs(), fleet.names(claims, "job")
-    with TemporaryDirectory() as scratch, _cluster(programs, folder := Path(scratch)) as (api, pids):
+    with TemporaryDirectory() as scratch, cluster(programs, folder := Path(scratch)) as (api, pids):
         _post_all(api, f"{RESOURCE}/deviceclasses", [{"metadata": {"name": "mig"}, "spec": {}}])
-        _post_all(api, "/api/v1/nodes", map(_node, fleet.names(nodes)))
+        _post_all(api, "/api/v1/nodes", map(node_object, fleet.names(nodes)))
         _post_all(api, f"{RESOURCE}/resourceslices", (one for node in fleet.names(nodes) for one in _slices(node)))
         _post_all(api, CLAIMS, map(_claim, jobs, fleet.profiles()))
-        _post_all(api, PODS, map(_pod, jobs))
+        _post_all(api, PODS, map(pod_object, jobs))
         bound = {"watch": "1", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": str(60 + claims)}
         flags = (GATES, "--config=scheduler.json", "--secure-port=0")
         with (

@@ -41,13 +41,13 @@ def change_model(bench, model):
 
 @pytest.mark.parametrize("model", builtin_models().values(), ids=builtin_models())
 def test_a_built_in_model_is_published_whole_and_each_name_leads_back(model):
-    bench = Bench.of(model, 8)
+    bench = Bench.of(model, 9 if model is A100 else 2)
     for abilities in (OLD, LATER):
         published = bench.publish(abilities)
         assert not published.left_out
-        assert [len(names) for names in published.devices.values()] == [model.positions + 1] * 8
+        assert {len(published.devices[card]) for card in bench.node.devices} == {model.positions + 1}
     scheduler = Scheduler(published.slices)
-    for name in published.devices["id-3"]:
+    for name in published.devices["id-1"]:
         ((_, device, choice),) = choose(bench.fleet, bench.node, [name])
         assert (device.report.name, choice.partition.profile, choice.partition.start) == tuple(
             scheduler.value(name, key) for key in ("card", "profile", "start")

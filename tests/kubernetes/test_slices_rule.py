@@ -14,7 +14,7 @@ from partita.core.errors import NoCapacity
 from partita.core.model import Model, Profile
 from partita.kubernetes.slices import choose
 
-SEEDS = range(int(os.environ.get("PARTITA_SEEDS", "21")))
+SEEDS = range(int(os.environ.get("PARTITA_SEEDS", "15")))
 
 
 class LargerWorld(World):

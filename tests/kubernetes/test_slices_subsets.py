@@ -88,25 +88,26 @@ def test_other_drivers_requests_are_passed_over():
     assert not wants_of({"spec": {}}, CLASSES)
 
 
-@pytest.mark.parametrize(
-    ("expression", "profile"),
-    [
-        (f"{FIELD}.profile == '3g.20gb'", "3g.20gb"),
-        (f'"4g.20gb" == {FIELD}["profile"]', "4g.20gb"),
-        (f'{FIELD}.profile in ["none", "2g.10gb"]', "2g.10gb"),
-        (f'({FIELD}.profile == "a||b" || {FIELD}.sm >= 56) && !{FIELD}.raw // large\n', "4g.20gb"),
-        (f'!({FIELD}.layout != "whole")', "whole"),
-        (f'{MEMORY}.compareTo(quantity("19Gi")) >= 0', "3g.20gb"),
-        (f'has({MEMORY}) && {MEMORY}.isGreaterThan(quantity("20Gi")) && {FIELD}.layout == "mig"', "7g.40gb"),
-        (f'{FIELD}.profile == "2g.10gb" && {FIELD}.product.startsWith("A")', "2g.10gb"),
-        (f"{FIELD}.size == 4 && {FIELD}.start == 4", "3g.20gb"),
-        (f'{FIELD}.profile.matches("^7g")', "1g.5gb"),
-        (f"true ? {FIELD}.sm == 14 : false && {FIELD}.sm == 98", "1g.5gb"),
-        ("(" * 500 + "true" + ")" * 500, "1g.5gb"),
-        (" || ".join([equal(profile="whole")] * 100), "1g.5gb"),
-    ],
-    ids=lambda text: text[-40:],
-)
+SELECTORS = [
+    (f"{FIELD}.profile == '3g.20gb'", "3g.20gb"),
+    (f'"4g.20gb" == {FIELD}["profile"]', "4g.20gb"),
+    (f'{FIELD}.profile in ["none", "2g.10gb"]', "2g.10gb"),
+    (f'({FIELD}.profile == "a||b" || {FIELD}.sm >= 56) && !{FIELD}.raw // large\n', "4g.20gb"),
+    (f'!({FIELD}.layout != "whole")', "whole"),
+    (f'{MEMORY}.compareTo(quantity("19Gi")) >= 0', "3g.20gb"),
+    (f'has({MEMORY}) && {MEMORY}.isGreaterThan(quantity("20Gi")) && {FIELD}.layout == "mig"', "7g.40gb"),
+    (f'{FIELD}.profile == "2g.10gb" && {FIELD}.product.startsWith("A")', "2g.10gb"),
+    (f"{FIELD}.size == 4 && {FIELD}.start == 4", "3g.20gb"),
+]
+UNREAD = [
+    (f'{FIELD}.profile.matches("^7g")', "1g.5gb"),
+    (f"true ? {FIELD}.sm == 14 : false && {FIELD}.sm == 98", "1g.5gb"),
+    ("(" * 500 + "true" + ")" * 500, "1g.5gb"),
+    (" || ".join([equal(profile="whole")] * 100), "1g.5gb"),
+]
+
+
+@pytest.mark.parametrize(("expression", "profile"), SELECTORS + UNREAD, ids=lambda text: text[-40:])
 def test_the_documented_selectors_are_understood_and_any_other_passes(expression, profile):
     scheduler = Bench.of(A100).scheduler(NO_COUNTERS, pending(request(expression)))
     assert scheduler.value(scheduler.free()[-1], "profile") == profile
