@@ -10,8 +10,11 @@ from cluster.objects import ANY_DEVICE, allocated, claim, pod, request
 from cluster.processes import CHECKOUT
 from cluster.waiting import until
 
-GPU = "nodes: [{name: n, devices: [{model: nvidia-a100-40gb, count: %d}]}]"
 DEMO = (CHECKOUT / "src/partita/simulator/demo.yaml").read_text()
+
+
+def gpus(*nodes):
+    return json.dumps({"nodes": [{"name": one, "devices": [{"model": "nvidia-a100-40gb"}]} for one in nodes]})
 
 
 def account_of(cluster):
@@ -22,13 +25,13 @@ def account_of(cluster):
 
 @pytest.fixture
 def serve(start_partita):
-    def start(cluster, fleet=GPU % 1, nodes=("n",), **settings):
+    def start(cluster, fleet=None, nodes=("n",), **settings):
         cluster.create(ANY_DEVICE)
         for name in nodes:
             cluster.add_node(name)
         partita = start_partita(account_of(cluster), kubernetes=settings)
         partita.add_pool()
-        partita.add_fleet(fleet)
+        partita.add_fleet(fleet or gpus(*nodes))
         until(lambda: is_published(partita), "the slices")
         return partita
 
@@ -40,10 +43,10 @@ def is_published(partita):
     return nodes and all(not one["trouble"] and all(its["generation"] for its in one["slices"]) for one in nodes)
 
 
-def scheduled(cluster, name, *requests, uses=None):
+def scheduled(cluster, name, *requests, uses=None, node="n"):
     if requests:
         cluster.create(claim(name, *requests))
-    cluster.create(pod(name, uses or name))
+    cluster.create(pod(name, uses or name, node=node))
     until(lambda: cluster.find("pods", name)["spec"].get("nodeName"), f"pod {name} to be bound")
     return cluster.find("resourceclaims", uses or name)
 
@@ -104,7 +107,7 @@ def test_a_tainted_card_reads_back_as_it_was_written(start_cluster, serve):
 
 def test_a_shared_claim_lasts_until_its_last_pod_is_gone_and_is_then_allocated_elsewhere(start_cluster, serve):
     cluster = start_cluster(COUNTERS)
-    partita = serve(cluster, GPU.replace("}]}]", "}]}, {name: m, devices: [{model: nvidia-a100-40gb}]}]") % 1, ("n",))
+    partita = serve(cluster, nodes=("n", "m"))
     its = scheduled(cluster, "a", request(profile="2g.10gb", count=2))
     first = prepared(partita, its)
     scheduled(cluster, "b", uses="a")
@@ -121,9 +124,7 @@ def test_a_shared_claim_lasts_until_its_last_pod_is_gone_and_is_then_allocated_e
     cluster.delete("pods", "b", gracePeriodSeconds=0)
     until(lambda: [one["state"] for one in partita.claims()] == ["releasing"], "the release")
     until(lambda: not allocated(cluster.find("resourceclaims", "a")))
-    cluster.add_node("m")
-    cluster.create(pod("c", "a", node="m"))
-    until(lambda: cluster.find("pods", "c")["spec"].get("nodeName"))
+    scheduled(cluster, "c", uses="a", node="m")
     second = prepared(partita, its, "m")
     assert second["claim"]["name"] == first["claim"]["name"] + ".2"
 

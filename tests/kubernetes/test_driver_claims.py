@@ -214,6 +214,18 @@ async def test_the_same_uid_is_allocated_again_while_its_first_node_is_away(tmp_
         assert await prepared(site, claim, "m") == second
 
 
+async def test_what_the_kubelet_may_have_handed_on_to_the_next_pod_stays_until_that_ends(tmp_path):
+    async with driving(tmp_path, "counters", unprepare_seconds=0.01) as (api, site):
+        await prepared(site, allocate(api, "a", pick(api, "one", 0)))
+        initialising = {"phase": "Pending", "initContainerStatuses": [{"state": {"running": {}}}]}
+        allocate(api, "a", pick(api, "one", 1), pods=[api.put("pods", add_pod(api, "a") | {"status": initialising})])
+        await looked_at(api, "a", 1)
+        await asyncio.sleep(0.2)
+        assert await states(site) == ["ready"]
+        end(api, "a")
+        await states_become(site)
+
+
 @pytest.mark.parametrize("how", ["the claim is deleted", "the pod is replaced", "the pod has ended"])
 async def test_a_claim_is_freed_with_no_event_and_no_unprepare(tmp_path, how):
     async with driving(tmp_path, "counters", repair_seconds=0.05, unprepare_seconds=0.05) as (api, site):

@@ -8,7 +8,7 @@ from functools import partial
 from partita.kubernetes import holding
 from partita.kubernetes.api import ApiError, Json
 from partita.kubernetes.cluster import Cluster
-from partita.kubernetes.objects import ResourceClaim, our_results, resource_claim
+from partita.kubernetes.objects import ResourceClaim, has_started, our_results, resource_claim
 from partita.kubernetes.publishing import Publisher
 from partita.kubernetes.slices import DRIVER, GRANTED, REFUSED
 from partita.ledger.ledger import Ledger
@@ -53,7 +53,7 @@ class Answers:
     async def evict(self, claim: ResourceClaim, why: str) -> None:
         """Not if one of its pods has started. That one is left alone, so the allocation would stay anyway."""
         pods = await self._cluster.pods_of(claim)
-        if any(pod.get("status", {}).get("phase", "Pending") != "Pending" for pod in pods):
+        if any(map(has_started, pods)):
             return
         await self._correct(claim)
         if (host := self._cluster.hosts.of(await self._ledger.read(), claim.node or "")) is None:

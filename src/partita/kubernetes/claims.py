@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from partita.core.access import Forbidden
 from partita.core.changes import Changes
@@ -15,7 +15,7 @@ from partita.kubernetes.api import Json
 from partita.kubernetes.chores import Chores
 from partita.kubernetes.cluster import Cluster
 from partita.kubernetes.holding import Held, held, held_for, held_on, in_words
-from partita.kubernetes.objects import Ref, ResourceClaim, resource_claim
+from partita.kubernetes.objects import Ref, ResourceClaim, has_started, resource_claim
 from partita.kubernetes.slices import Busy
 from partita.kubernetes.slices.cards import resolve
 from partita.ledger.ledger import Ledger
@@ -23,6 +23,14 @@ from partita.ledger.ledger import Ledger
 T = TypeVar("T")
 
 _CLAIMS_AT_A_TIME = 8
+
+
+class _Used(NamedTuple):
+    """An allocation that a pod may use, as just read."""
+
+    found: Json
+    claim: ResourceClaim
+    has_started: bool
 
 
 class Claims:
@@ -87,26 +95,28 @@ class Claims:
         if self._is_in_order(ref, holds):
             self._doubted.discard(ref)
             return True
-        found, claim, is_used = await self._look(ref)
-        is_done = not await self._release_unused(holds, claim if is_used else None)
-        if found and claim and is_used:
-            is_done &= await self._serve(found, claim, next((one for one in holds if one.is_for(claim)), None))
+        used = await self._look(ref)
+        is_done = not await self._release_unused(holds, used)
+        if used:
+            its = next((one for one in holds if one.is_for(used.claim)), None)
+            is_done &= await self._serve(used.found, used.claim, its)
         if is_done:
             self._doubted.discard(ref)
         return is_done
 
-    async def _look(self, ref: Ref) -> tuple[Json | None, ResourceClaim | None, bool]:
-        """Afresh, with whether any pod may use its allocation."""
-        if (found := await self._cluster.fetch(ref)) is None:
-            return None, None, False
-        claim = resource_claim(found)
-        return found, claim, bool(claim.results and (claim.has_other_users or await self._cluster.pods_of(claim)))
+    async def _look(self, ref: Ref) -> _Used | None:
+        if (found := await self._cluster.fetch(ref)) is None or not (claim := resource_claim(found)).results:
+            return None
+        pods = await self._cluster.pods_of(claim)
+        return _Used(found, claim, any(map(has_started, pods))) if pods or claim.has_other_users else None
 
-    async def _release_unused(self, holds: list[Held], used: ResourceClaim | None) -> list[Held]:
+    async def _release_unused(self, holds: list[Held], used: _Used | None) -> list[Held]:
         """Returns those that have to wait."""
         waiting = []
         for one in holds:
-            if one.is_for(used):
+            # A kubelet that has not let go of a UID gives the next pod what it has, whatever is allocated now.
+            is_handed_on = used and used.has_started and one.is_prepared and one.node == used.claim.node
+            if is_handed_on or (used and one.is_for(used.claim)):
                 self._unused.pop(one.id, None)
             # Another cluster knows nothing of it, so only its kubelet's word counts.
             elif one.cluster == await self._cluster.identify() or _is_let_go(one):
@@ -169,8 +179,7 @@ class Claims:
             holds = [one for one in held_on(fleet, node.name) if one.id in near]
         waiting = []
         for one in holds:
-            _, its, is_used = await self._look(one.ref)
-            waiting += await self._release_unused([one], its if is_used else None)
+            waiting += await self._release_unused([one], await self._look(one.ref))
         try:
             return await take()
         except NoCapacity:

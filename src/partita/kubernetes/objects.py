@@ -87,6 +87,13 @@ def resource_claim(claim: Json) -> ResourceClaim:
     )
 
 
+def has_started(pod: Json) -> bool:
+    """A pod is still pending while its init containers run."""
+    status = pod.get("status", {})
+    states = (one.get("state", {}) for one in status.get("initContainerStatuses", ()))
+    return status.get("phase", "Pending") != "Pending" or any(one.keys() - {"waiting"} for one in states)
+
+
 class WaitingPod(NamedTuple):
     created: float
     uid: str
