@@ -240,6 +240,14 @@ def test_a_region_in_trouble_gives_no_more_units():
     assert len(bench.free(function="crypto")) == 6
 
 
+def test_a_foreign_unit_in_an_allocated_region_overdraws_no_counter():
+    bench = Bench.of(FPGA, bitstreams=IMAGES)
+    bench.take(bench.free(profile="large", raw=True, start=6)[0])
+    bench.change(foreign=(Foreign("large", 6, function="crypto", unit=0),))
+    assert min(bench.scheduler().left(bench.claims).values()) >= 0
+    assert not bench.free(start=6)
+
+
 def test_attributes_are_typed_and_what_does_not_fit_is_named():
     good = {"numa": 1, "ecc": True, "driver-version": "550.54.05", "9lives": 1.5, "bar": "1000k", "memory": 2**30}
     shared = {"pci_address": "0000:3b:00.0", "pcie_root": "pci0000:3a"}

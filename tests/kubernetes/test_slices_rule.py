@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from partita.core import moves
 from partita.core.errors import NoCapacity
+from partita.core.inventory import Foreign
 from partita.core.model import Model, Profile
 from partita.kubernetes.slices import choose
 
@@ -25,6 +26,14 @@ class LargerWorld(World):
             return super().model(name)
         types = {f"t{n}": Profile(layout=f"l{n}", max=self.random.randint(1, 16)) for n in range(8)}
         return Model(name, "gpu", slots=4, profiles=types)
+
+    def disturb(self):
+        if self.chance(0.6) or not self.reports["n0"]:
+            return super().disturb()
+        first, *others = self.reports["n0"]
+        name, profile = self.random.choice(list(self.models[first.model].profiles.items()))
+        foreign = self.random.choice([(), (Foreign(name, self.random.choice(profile.starts or [None])),)])
+        return self.report("n0", [replace(first, foreign=foreign), *others])
 
 
 def place_of(scheduler, name):
@@ -111,7 +120,7 @@ def churn(seed):
             else:
                 world.claims.remove(bench.claims[name])
                 bench.release(name)
-        if world.chance(0.15):
+        if world.chance(0.25):
             world.disturb()
     return seen
 

@@ -109,7 +109,8 @@ def holdings(fleet: Fleet, device: Device, abilities: Abilities, allocated: Sequ
     shut = {_site(one.partition, one.instance) for one in (stock.busy if stock else ()) if one.bitstream is None}
     # Built under another model, it may take more than the parts of the menu say.
     grown = {p.site for p in (*ours, *outside) if p.partition != model.partition(p.site[0], p.partition.start)}
-    sealed = {part.site for part in ours if part.site in grown or (part.bitstream and part.site in shut)}
+    shared = {part.site for part in ours if part.bitstream} | {part.site for part in outside}
+    sealed = {part.site for part in ours} & (grown | shut & shared)
     shut |= grown
     basis = bare_basis(fleet, device, abilities)._replace(
         outside=_apart(device, outside, shut, sealed), sealed=frozenset(sealed)

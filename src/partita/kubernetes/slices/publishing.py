@@ -54,7 +54,8 @@ def slices_of(
     }
     foresee(list(cards.values()), pending)
 
-    bundles, left_out, by_card = [], [], {}
+    bundles, by_card = [], {}
+    left_out: list[LeftOut] = []
     for device in devices:
         why, parts = closed.get(device), held.get(device.report.id, [])
         if why is None:
