@@ -171,7 +171,7 @@ def test_a_raw_region_is_vetoed_until_the_project_may_have_it(start_cluster, ser
     cluster.create(pod("a", "a"))
     assert "the project default may have neither" in until(lambda: conditions(cluster, "a"))["partita.dev/refused"]
     assert partita.claims() == []
-    partita.native.call("PUT", "/v1/projects/default", {"raw": True})
+    partita.native.call("POST", "/v1/projects", {"name": "default", "raw": True})
     until(lambda: cluster.find("pods", "a")["spec"].get("nodeName"), "the pod to be bound")
     assert list(conditions(cluster, "a")) == ["partita.dev/granted"]
     assert [one["state"] for one in partita.claims()] == ["ready"]
