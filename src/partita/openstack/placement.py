@@ -16,6 +16,10 @@ class Stale(Exception):
     """The provider has changed since it was read."""
 
 
+class Unmade(CloudError):
+    """Placement does not have the provider, and it cannot be made now."""
+
+
 class Seen(NamedTuple):
     generation: int
     used: int
@@ -43,7 +47,7 @@ class Placement:
         return {one["uuid"]: (one["name"], one["generation"]) for one in await self._providers(required=OURS)}
 
     async def look(self, provider: Provider, last: Seen | None, thoroughly: bool = False) -> Seen:
-        """Makes the provider if it is not there, empty."""
+        """Makes the provider if it is not there, empty, or raises Unmade."""
         path = f"/resource_providers/{provider.uuid}"
         if thoroughly or provider.uuid not in self._described:
             await self._describe(provider)
@@ -66,6 +70,10 @@ class Placement:
         if self.is_whole(provider.uuid, seen.generation):
             self._described[provider.uuid] = generation
         return Seen(generation, seen.used, total)
+
+    async def lacks(self, provider: Provider) -> bool:
+        reply = await self._ask("GET", "/resource_providers", 200, params={"uuid": provider.uuid})
+        return not reply.json()["resource_providers"]
 
     def is_whole(self, uuid: str, generation: int) -> bool:
         """False if anyone else has written it since its traits were read."""
@@ -121,8 +129,8 @@ class Placement:
         body = {"uuid": provider.uuid, "name": provider.label, "parent_provider_uuid": await self.host(provider.node)}
         reply = await self._ask("POST", "/resource_providers", 200, 409, json=body)
         # Another replica may just have made it.
-        if reply.status_code == 409 and not await self._providers(uuid=provider.uuid):
-            raise CloudError(f"Placement has another provider named {provider.label}")
+        if reply.status_code == 409 and await self.lacks(provider):
+            raise Unmade(f"Placement has another provider named {provider.label}")
 
     async def host(self, node: str) -> str:
         """The UUID of Nova's provider for the node."""
@@ -132,10 +140,10 @@ class Placement:
             if not one["parent_provider_uuid"] and is_same_host(one["name"], node)
         ]
         if not found:
-            raise CloudError(f"Placement has no provider for the host {node}; nova-compute makes that")
+            raise Unmade(f"Placement has no provider for the host {node}; nova-compute makes that")
         if len(found) > 1:
             names = " and ".join(sorted(one["name"] for one in found))
-            raise CloudError(f"the node {node} could be {names} in Placement; give its agent the full name")
+            raise Unmade(f"the node {node} could be {names} in Placement; give its agent the full name")
         return str(found[0]["uuid"])
 
 

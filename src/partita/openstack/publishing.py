@@ -25,7 +25,7 @@ from partita.ledger.store.database import StoreError
 from partita.openstack.cloud import CloudError
 from partita.openstack.demand import demand_on
 from partita.openstack.naming import NAMING
-from partita.openstack.placement import Placement, Seen, Stale
+from partita.openstack.placement import Placement, Seen, Stale, Unmade
 
 PLANNER = "planner"
 
@@ -92,18 +92,23 @@ class Publisher:
         thoroughly = node in self._doubted
         seen: dict[str, Seen] = {}
         told: dict[str, str] = {}
+        unmade: dict[str, Unmade] = {}
         for _ in range(_MOST_ROUNDS):
             unseen = [one for uuid, one in now.items() if uuid not in seen and (thoroughly or self._matters(one))]
-            await _all(self._look(one, seen, thoroughly) for one in unseen)
+            await _all(self._look(one, seen, unmade, thoroughly) for one in unseen)
             if any(one.provider.uuid not in seen for one in unseen):
                 continue
             used = {uuid: one.used for uuid, one in seen.items()}
             now, basis = await self._ledger.write(PLANNER, partial(_step, node, told, used, asked))
             told = {}
             behind = [one for uuid, one in now.items() if uuid in seen and _is_behind(one, seen[uuid])]
-            await _all(self._publish(one, seen, told) for one in behind)
+            await _all(
+                (self._forgo if one.provider.uuid in unmade else self._publish)(one, seen, told) for one in behind
+            )
             is_settled = all(uuid in seen or not self._matters(one) for uuid, one in now.items())
             if is_settled and not told:
+                if missed := next((error for uuid, error in unmade.items() if now[uuid].total), None):
+                    raise missed
                 self._doubted.discard(node)
                 self._bases[node] = basis
                 return
@@ -114,13 +119,29 @@ class Publisher:
         last = self._seen.get(standing.provider.uuid)
         return bool(standing.total or standing.withdrawals or last is None or last.used or last.total != 0)
 
-    async def _look(self, standing: Standing, seen: dict[str, Seen], thoroughly: bool) -> None:
+    async def _look(
+        self, standing: Standing, seen: dict[str, Seen], unmade: dict[str, Unmade], thoroughly: bool
+    ) -> None:
         provider, uuid = standing.provider, standing.provider.uuid
         if self._placement is None:
             seen[uuid] = self._seen[uuid] = Seen(0, 0, standing.total)
             return
-        with suppress(Stale):
-            seen[uuid] = self._seen[uuid] = await self._placement.look(provider, self._seen.get(uuid), thoroughly)
+        unmade.pop(uuid, None)
+        try:
+            with suppress(Stale):
+                seen[uuid] = self._seen[uuid] = await self._placement.look(provider, self._seen.get(uuid), thoroughly)
+        except Unmade as error:
+            # Its offers must still be able to go, or a device could never leave a host that Nova does not have.
+            seen[uuid], unmade[uuid] = Seen(0, 0, 0), error
+            self._seen.pop(uuid, None)
+
+    async def _forgo(self, standing: Standing, seen: dict[str, Seen], told: dict[str, str]) -> None:
+        """For a provider that could not be made. Whoever makes it after this look finds the offers marked."""
+        if standing.withdrawals and self._placement:
+            if await self._placement.lacks(standing.provider):
+                told.update(standing.withdrawals)
+            else:
+                del seen[standing.provider.uuid]
 
     async def _publish(self, standing: Standing, seen: dict[str, Seen], told: dict[str, str]) -> None:
         uuid = standing.provider.uuid
