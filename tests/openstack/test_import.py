@@ -319,6 +319,16 @@ async def test_a_bad_snapshot_or_pool_is_refused(tmp_path, cyborg):
         assert (await cyborg.send(site, pool="native")).status_code == 400
 
 
+async def test_no_device_joins_a_pool_of_another_consumers(tmp_path, cyborg):
+    vgpus(cyborg)
+    async with Site(tmp_path, FLEET) as site:
+        (await site.http.post("/v1/pools", json={"name": "pods", "consumer": "kubernetes"})).raise_for_status()
+        await until(lambda: "host" in site.ledger.peek().nodes and site.ledger.peek().nodes["host"].devices)
+        reply = await cyborg.send(site, pool="pods")
+        assert reply.status_code == 400, reply.text
+        assert not site.ledger.peek().memberships
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

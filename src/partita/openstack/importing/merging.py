@@ -15,6 +15,7 @@ from partita.core.errors import Invalid
 from partita.core.fleet import Fleet
 from partita.core.inventory import NATIVE
 from partita.core.names import Name
+from partita.core.pools import OPENSTACK
 from partita.formats.typed import convert, decode_json, quoted, tidy
 from partita.openstack.api.profiles import GivenGroup, checked_groups
 from partita.openstack.attachable import TWO_FUNCTIONS
@@ -35,8 +36,8 @@ class _ProfileJson(Struct):
 
 def plan_import(fleet: Fleet, snapshot: Snapshot, pool: str, now: float, allocated: Collection[str] = ()) -> Plan:
     """`allocated` are those of `vanished` whose servers still have their allocations."""
-    if pool == NATIVE:
-        raise Invalid(f"{NATIVE} is not a pool of OpenStack's", ("pool",))
+    if pool == NATIVE or (pool in fleet.pools and fleet.pools[pool].consumer != OPENSTACK):
+        raise Invalid(f"{pool} is not a pool of OpenStack's", ("pool",))
     for table in Snapshot.__struct_fields__:
         if len(_keys("", getattr(snapshot, table))) < len(getattr(snapshot, table)):
             raise Invalid("two rows have the same UUID", (table,))
