@@ -4,6 +4,7 @@ import pytest
 
 from fakes.nova_client import ARQS, TYPE_A, TYPE_B, fault, new_uuid, nova_of, steps
 from partita.openstack.api import arqs
+from partita.server import wire
 from partita.server.settings import OpenStackSettings
 from support import TOKEN, until
 
@@ -200,6 +201,31 @@ async def test_a_long_list_is_whole_and_in_order(tmp_path):
         await nova.add_profile("many", TYPE_B | {"resources:VGPU": "256"})
         made = [sorted(await nova.create("many")) for _ in range(2)]
         assert [one["uuid"] for one in (await nova.call("GET", ARQS))["arqs"]] == made[0] + made[1]
+
+
+async def test_a_tenant_has_only_a_few_long_lists_made_at_a_time(tmp_path, monkeypatch):
+    async with nova_of(tmp_path) as nova:
+        await nova.add_profile("many", TYPE_B | {"resources:VGPU": "256"})
+        ann = nova.using(await token_for(nova.site, "ann", "member", "red"))
+        for _ in range(2):
+            await ann.create("many")
+        # As for a client that does not read its replies.
+        reply, held, let_go = wire.reply, [], asyncio.Event()
+
+        async def slowly(scope, send, status, *more):
+            if status == 200 and len(held) < 4:
+                held.append(scope)
+                await let_go.wait()
+            await reply(scope, send, status, *more)
+
+        monkeypatch.setattr(wire, "reply", slowly)
+        lists = asyncio.gather(*(ann.call("GET", ARQS) for _ in range(4)))
+        await until(lambda: len(held) == 4)
+        refused, others = await ann.send("GET", ARQS), await nova.send("GET", ARQS)
+        let_go.set()
+        await lists
+        assert (refused.status_code, others.status_code) == (503, 200)
+        assert len((await ann.call("GET", ARQS))["arqs"]) == 512
 
 
 async def test_limits(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from partita.openstack.side import PREFIX, Side
 from partita.server import wire
 from partita.server.connections import HungUp, while_connected
 from partita.server.errors import MAX_BODY, TooLarge, as_reply
-from partita.server.load import Share
+from partita.server.load import Room, Share
 from partita.server.routing import Query, Reply
 
 OPERATIONS = [
@@ -25,6 +25,8 @@ OPERATIONS = [
     for one in vars(module).values()
     if isinstance(one, Operation)
 ]
+# The API has no pages, and a list is in memory until its client has read it.
+_MOST_LONG_LISTS = 16
 
 
 class NotAllowed(Rejected):
@@ -44,6 +46,7 @@ class Api:
         self._identity: Identity = (
             Keystone(cloud.conf, service.settings.most_requests) if cloud.has_keystone else PartitaTokens(service)
         )
+        self._long_lists = Room(_MOST_LONG_LISTS, "long lists")
         self._paths: dict[tuple[str, ...], dict[str, Operation]] = {}
         for one in OPERATIONS:
             for path in one.paths:
@@ -79,8 +82,9 @@ class Api:
             raise TooLarge
         service, load = self._side.service, self._side.service.load
         call: Call[Any, Any] = Call(
-            service, caller.token, name, query, None, side=self._side, caller=caller, minor=minor, base=base
-        )
+            service, caller.token, name, query, None, side=self._side, caller=caller, minor=minor, base=base,
+            hold_long_list=lambda: held.enter_context(Share(caller.token, self._long_lists, load.bodies)),
+        )  # fmt: skip
         share = held.enter_context(Share(caller.token, load.waiting if operation.waits else load.requests, load.bodies))
         if operation.body:
             call.body = decode_json(await wire.read_body(receive, MAX_BODY, share.hold_body), operation.body)

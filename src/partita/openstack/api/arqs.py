@@ -87,7 +87,7 @@ async def get_all(call: Call[Wanted, None]) -> Reply:
         now = fleet.requests.get(was.uuid)
         return [_shown(call, fleet, now)] if now and _is_visible(now, caller) else []
 
-    shown = await call.each(_in_order(its), show)
+    shown = await call.each(its, show, _in_order)
     return 200, {"arqs": [one for one in shown if not call.query.bind_state or one["state"] in _RESOLVED]}
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -30,14 +30,23 @@ class Call(routing.Call[Q, B]):
     minor: int
     # The API's address, without a version.
     base: str
+    # Takes room for a long list until its reply has been sent, or raises Overloaded.
+    hold_long_list: Callable[[], object]
 
     def _check(self, fleet: Fleet) -> None:
         for token in self.caller.borne:
             self.service.tokens.check(fleet, token)
 
-    async def each(self, items: Sequence[T], show: Callable[[Fleet, T], Iterable[Shown]]) -> list[Shown]:
+    async def each(
+        self,
+        some: Collection[T],
+        show: Callable[[Fleet, T], Iterable[Shown]],
+        in_order: Callable[[Iterable[T]], list[T]] = list,
+    ) -> list[Shown]:
         """After a read. The API has no pages, so others get their turn while a long list is made."""
-        shown: list[Shown] = []
+        if len(some) > _SHOWN_AT_A_TIME:
+            self.hold_long_list()
+        items, shown = in_order(some), list[Shown]()
         for start in range(0, len(items), _SHOWN_AT_A_TIME):
             if start:
                 await asyncio.sleep(0)
