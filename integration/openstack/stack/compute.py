@@ -73,7 +73,9 @@ class Compute:
 
         def view(server):
             its = self.show(server)
-            return its["status"] != "BUILD" and not its["OS-EXT-STS:task_state"] and its
+            # Nova stores a fault after the state that it explains.
+            is_unexplained = its["status"] == "ERROR" and "fault" not in its
+            return its["status"] != "BUILD" and not its["OS-EXT-STS:task_state"] and not is_unexplained and its
 
         return [until(lambda server=server: view(server), f"the server {server} to settle") for server in servers]
 
