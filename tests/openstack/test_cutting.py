@@ -7,10 +7,11 @@ import pytest
 
 from partita.core import moves
 from partita.core.errors import NoCapacity
-from partita.core.lifecycle import cleaned_up
+from partita.core.lifecycle import cleaned_up, release
 from partita.core.occupancy import first_conflict
 from partita.core.offers import Provider, Shape
 from partita.core.offline import OfflineFleet
+from partita.core.pinning import Preload, preload
 from partita.core.planning import taking
 from partita.core.planning.cutting import Demand, Wish
 from partita.core.planning.offering import Naming, drop_withdrawn, recut, standings
@@ -187,3 +188,14 @@ def test_whatever_the_scheduler_picks_can_be_built(tmp_path, seed):
             held.append((name, host.take(name)))
             used[name] += 1
         host.check_the_rule()
+
+
+def test_a_preload_gives_nobody_the_place_of_what_has_been_allocated(tmp_path):
+    host = Host(tmp_path, "{model: fpga}")
+    assert host.settle(leaning=[wish("chip")]) == {"chip": 1}
+    claim = preload(host.fleet, host.context, "p", "radio", Preload("host", "fpga-0"))
+    assert host.settle(used={"chip": 1}, leaning=[wish("small")]) == {}
+
+    release(host.fleet, host.context, "p", claim.name)
+    cleaned_up(host.fleet, host.context, claim.grants[0])
+    assert host.settle(used={"chip": 1}, leaning=[wish("small")]) == {"chip": 1}

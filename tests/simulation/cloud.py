@@ -64,10 +64,7 @@ class Cloud:
         self._spoilt |= {key for key, one in rows.offers.items() if "holder" in one and one["grant"] not in rows.grants}
         if how := offers.offered_twice(rows, self._spoilt):
             world.fail("no two owners", how)
-        # A preload takes its region at once, as a move takes a device, whatever has been allocated.
-        preloads = (grant for grant in rows.grants.values() if rows.claims[grant["claim"]].get("preloads"))
-        is_taken_away = any(rows.place(grant)["pool"] in offers.POOLS for grant in preloads)
-        if is_taken_away or any(before.is_live(node) and not rows.is_live(node) for node in before.nodes):
+        if any(before.is_live(node) and not rows.is_live(node) for node in before.nodes):
             self._must_bind = False
         self._check_placement()
 

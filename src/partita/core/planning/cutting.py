@@ -102,7 +102,9 @@ class _Cutter:
         self._shapes: dict[Device, list[Shape]] = {}
         self._devices: dict[Shape, list[Device]] = {}
         for _, device in sorted(node.devices.items()):
-            if stock := open_stock(fleet, device):
+            # A preload may displace what has been allocated, so nothing else gets the device until it has ended.
+            is_preloading = any(fleet.claims[grant.claim].preloads and not grant.trouble for grant in device.grants)
+            if not is_preloading and (stock := open_stock(fleet, device)):
                 self._stocks[device], self._shapes[device] = stock, shapes_on(fleet, device, shapes_of)
                 for shape in self._shapes[device]:
                     self._devices.setdefault(shape, []).append(device)
