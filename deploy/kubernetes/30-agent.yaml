@@ -7,6 +7,7 @@ data:
     server: https://partita.partita.svc:7878
     # With the GPU operator's driver:
     # driver_root: /run/nvidia/driver
+    # One that matches nothing on a node gets a warning there, and does no harm.
     rules:
       - match: {kind: gpu, pci_id: "10de:*"}
         managed: true

@@ -23,7 +23,7 @@ from partita.agent.metrics import write_metrics
 from partita.agent.settings import AgentSettings
 from partita.api.agents import Order, Poll, Wanted, WantedGrant
 from partita.client.errors import PartitaError, Refused
-from partita.client.link import Link
+from partita.client.link import KubeletLink, Link
 from partita.core.errors import NodeTaken, NotFound, NotJoined, OtherLedger
 from partita.core.inventory import DeviceReport
 from partita.core.messages import GrantStatus, Join, Report, Seen, Sender
@@ -94,6 +94,7 @@ class Agent:
         except ModuleNotFoundError:
             raise DriverError("the kubelet plugin needs grpcio: pip install 'partita[kubernetes]'") from None
         node, link = self.node, self._link
+        assert isinstance(link, KubeletLink)
         await Plugin(folder, Preparer(node, link, cdi), Health(node, link, self._reports)).run()
 
     def _reports(self) -> dict[str, DeviceReport] | None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import httpx
 import msgspec
@@ -38,6 +38,11 @@ class Link(Protocol):
     async def add_model(self, model: Model) -> None: ...
 
     async def download(self, bitstream: str, checksum: str) -> bytes: ...
+
+
+@runtime_checkable
+class KubeletLink(Protocol):
+    """What the kubelet's plugin needs besides."""
 
     async def prepare(self, node: str, claim: ResourceClaimRef, wait: float) -> Prepared: ...
 

@@ -12,7 +12,7 @@ from partita.agent.drivers.interface import DriverError
 from partita.agent.kubelet.messages import Claim, Device, Preparation, Unpreparation
 from partita.api.kubelet import Prepared, ResourceClaimRef
 from partita.client.errors import PartitaError, Refused
-from partita.client.link import Link
+from partita.client.link import KubeletLink
 from partita.core.errors import Invalid
 from partita.formats.attach.naming import request_name
 from partita.formats.typed import convert
@@ -33,7 +33,7 @@ class _Failed(Exception):
 
 
 class Preparer:
-    def __init__(self, node: str, link: Link, cdi: CdiFolder) -> None:
+    def __init__(self, node: str, link: KubeletLink, cdi: CdiFolder) -> None:
         self._node = node
         self._link = link
         self._cdi = cdi

@@ -8,7 +8,7 @@ from contextlib import suppress
 from partita.agent.kubelet.messages import HEALTHY, UNHEALTHY, DeviceHealth, DeviceId, Healths
 from partita.api.kubelet import PublishedDevices
 from partita.client.errors import PartitaError
-from partita.client.link import Link
+from partita.client.link import KubeletLink
 from partita.core.inventory import DeviceReport
 
 # The kubelet forgets what it has not heard for 30 s.
@@ -18,7 +18,7 @@ _ASK_SECONDS = 5
 
 
 class Health:
-    def __init__(self, node: str, link: Link, reports: Callable[[], Mapping[str, DeviceReport] | None]) -> None:
+    def __init__(self, node: str, link: KubeletLink, reports: Callable[[], Mapping[str, DeviceReport] | None]) -> None:
         self._node = node
         self._link = link
         self._reports = reports
