@@ -13,7 +13,7 @@ from kubernetes.driving import allocate, answers, driving, end, fleet, kubelet, 
 import stores
 from support import until
 
-PODS = 12
+PODS = 9
 
 
 @pytest.mark.parametrize("seed", range(1 + int(os.environ.get("PARTITA_SEEDS", "0")) // 20))

@@ -65,7 +65,8 @@ class Answers:
                     "apiVersion": "policy/v1",
                     "kind": "Eviction",
                     "metadata": {"namespace": claim.ref.namespace, "name": name},
-                    "deleteOptions": {"preconditions": {"uid": uid}},
+                    # It has nothing to stop. While it lingered, its replacement would get the same allocation.
+                    "deleteOptions": {"preconditions": {"uid": uid}, "gracePeriodSeconds": 0},
                 }
                 path = f"/api/v1/namespaces/{claim.ref.namespace}/pods/{name}/eviction"
                 try:
