@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
 
 from partita.agent.kubelet.messages import HEALTHY, UNHEALTHY, DeviceHealth, DeviceId, Healths
 from partita.api.kubelet import PublishedDevices
@@ -22,19 +21,21 @@ class Health:
         self._node = node
         self._link = link
         self._reports = reports
-        self._published = PublishedDevices(node, {})
-        self._outdated = True
+        self._published: PublishedDevices | None = None
+        # The names that were prepared since the server was last asked.
+        self._fresh: set[str] = set()
         self._next_try = 0.0
 
     def prepared(self, name: str) -> None:
         """The kubelet shows health only for devices that pods have, so no other new name is worth a call."""
-        self._outdated |= not any(name in names for names in self._published.devices.values())
+        self._fresh.add(name)
 
     async def watch(self) -> AsyncIterator[Healths]:
         said, due = None, 0.0
         while True:
-            if (reports := self._reports()) is not None:
+            if self._reports() is not None:
                 await self._learn_names()
+            if self._published and (reports := self._reports()) is not None:
                 now = self._published, {card: _fault(reports.get(card)) for card in self._published.devices}
                 if now != said or time.monotonic() >= due:
                     said, due = now, time.monotonic() + REPEAT_SECONDS
@@ -42,15 +43,18 @@ class Health:
             await asyncio.sleep(LOOK_SECONDS)
 
     async def _learn_names(self) -> None:
-        if self._outdated and time.monotonic() >= self._next_try:
-            self._outdated, published = False, None
-            try:
-                with suppress(PartitaError, TimeoutError):  # the agent's loop tells of a server that is down
-                    async with asyncio.timeout(_ASK_SECONDS):
-                        published = self._published = await self._link.published(self._node)
-            finally:
-                if published is None:
-                    self._outdated, self._next_try = True, time.monotonic() + REPEAT_SECONDS
+        if self._published:
+            self._fresh.difference_update(*self._published.devices.values())
+        if (self._published and not self._fresh) or time.monotonic() < self._next_try:
+            return
+        asked_for = set(self._fresh)
+        try:
+            async with asyncio.timeout(_ASK_SECONDS):
+                self._published = await self._link.published(self._node)
+        except (PartitaError, TimeoutError):  # the agent's loop tells of a server that is down
+            self._next_try = time.monotonic() + REPEAT_SECONDS
+        else:
+            self._fresh -= asked_for
 
 
 def _fault(report: DeviceReport | None) -> str:
