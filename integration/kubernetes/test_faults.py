@@ -9,17 +9,22 @@ from cluster.objects import claim, pod, shipped
 from cluster.site import NODE
 from cluster.waiting import until
 
+_NATIVE = {"name": "native", "requests": [{"profile": "7g.40gb"}]}
+
 
 def take_behind_the_slices(site, submit):
-    """The scheduler picks a card while the server is away, and a native claim gets that card first. Gives the claim."""
+    """The scheduler picks a card while the server is away, and a native claim gets that card first. Gives that claim.
+
+    `submit` gives the name of the ResourceClaim.
+    """
     partita = site.partita
     partita.kill("server")
-    submit()
-    (picked,) = until(lambda: site.allocation("job"), "an allocation")
+    name = submit()
+    (picked,) = until(lambda: site.allocation(name), "an allocation")
     partita.start(connected=False)
-    partita.run("pool", "move", "native", "--device", picked.card, "--wait", 60)
-    partita.run("claim", "7g.40gb", "--name", "native")
-    (native,) = partita.claims()
+    partita.native.call("POST", "/v1/pools/native/move", {"devices": [picked.card]})
+    until(lambda: partita.native.post("/v1/claims", json=_NATIVE).is_success, "the native claim")
+    native = partita.native.call("GET", "/v1/claims/native", wait=60)
     assert (native["state"], granted(native)[0].card) == ("ready", picked.card)
     partita.kill("server")
     return native
@@ -34,24 +39,37 @@ def assert_runs_beside(site, pod_name, native):
 
 def test_a_veto_leads_to_another_placement(start_site):
     site = start_site((COUNTERS, BINDING), fleet(NODE, a=A100, b=A100))
-    native = take_behind_the_slices(site, lambda: site.submit("job", shipped(profile="3g.20gb")))
+
+    def submit():
+        site.submit("job", shipped(profile="3g.20gb"))
+        return "job"
+
+    native = take_behind_the_slices(site, submit)
     waiting = site.cluster.find("pods", "job")
     assert "nodeName" not in waiting["spec"]
     site.partita.start()
     assert_runs_beside(site, "job", native)
     assert site.cluster.find("pods", "job")["metadata"]["uid"] == waiting["metadata"]["uid"]
+    assert "vetoed default/job" in site.partita.log("server")
 
 
-def test_a_pod_that_is_refused_at_prepare_is_evicted_and_its_replacement_runs(start_site):
+@pytest.mark.parametrize("source", ["template", "named"])
+def test_a_pod_that_is_refused_at_prepare_is_evicted_and_its_replacement_runs(start_site, source):
     site = start_site((COUNTERS,), fleet(NODE, a=A100, b=A100))
     labels = {"app": "job"}
-    template = {"metadata": {"labels": labels}, "spec": pod("job", "job")["spec"]}
+    spec, wanted = pod("job", "job")["spec"], claim("job", shipped(profile="3g.20gb"))
+    if source == "template":
+        spec["resourceClaims"] = [{"name": "job", "resourceClaimTemplateName": "job"}]
+        wanted |= {"kind": "ResourceClaimTemplate", "spec": {"spec": wanted["spec"]}}
+    template = {"metadata": {"labels": labels}, "spec": spec}
     replicas = {"selector": {"matchLabels": labels}, "template": template}
 
     def submit():
-        site.cluster.create(claim("job", shipped(profile="3g.20gb")))
+        site.cluster.create(wanted)
         site.cluster.create({"kind": "ReplicaSet", "metadata": {"name": "job"}, "spec": replicas})
-        until(lambda: site.node.has_asked_to_prepare("job"), "the kubelet's call")
+        (made,) = until(lambda: site.cluster.listed("resourceclaims"), "the pod's ResourceClaim")
+        until(lambda: site.node.has_asked_to_prepare(made["metadata"]["name"]), "the kubelet's call")
+        return made["metadata"]["name"]
 
     def pods(**selector):
         return {one["metadata"]["name"] for one in site.cluster.listed("pods", **selector)}

@@ -24,7 +24,7 @@ class Site(ExitStack):
         self.node = self.enter_context(Node(folder / "node", self.cluster, NODE)).start()
         kubeconfig = self.cluster.kubeconfig_of("partita", "partita")
         self.partita = self.enter_context(Partita(folder / "partita", kubeconfig, **settings)).start()
-        self.partita.run("pool", "create", "cluster", "--for", "kubernetes", "--node", "*")
+        self.partita.add_pool()
         self._agent_options = agent_options
         nodes = self.partita.set_fleet(fleet)
         for name in nodes:
