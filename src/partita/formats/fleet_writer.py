@@ -58,7 +58,7 @@ def write_fleet(fleet: FleetSpec, *, as_json: bool = False, comments: Iterable[s
     try:
         build_fleet(convert(data, FleetFile))
     except Invalid as error:
-        name = data[str(error.path[0])][error.path[1]]["name"] if len(error.path) > 1 else error.path[0]
+        name = data[str(error.path[0])][int(error.path[1])]["name"] if len(error.path) > 1 else error.path[0]
         where = " ".join(filter(None, (quoted(str(name)), dotted(error.path[2:]))))
         raise Invalid(f"this cannot be a fleet file: {where}: {error.problem}") from None
     return text

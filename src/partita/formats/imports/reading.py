@@ -63,7 +63,7 @@ def _cards(documents: list[object], omissions: Omissions) -> tuple[list[str], li
 
 def _remove(names: Collection[str], cards: Sequence[Card]) -> None:
     """By the full name, or without the domain."""
-    known = set()
+    known: set[str] = set()
     for attributes in (one for card in cards for part in card.parts for one in (part.attributes, part.capacities)):
         for key in list(attributes):
             known.update(spellings := (key, key.rpartition("/")[2]))

@@ -143,7 +143,7 @@ class _Resolver:
                 raise unknown("capacity template", one.template_name, self.capacities, at)
             if instances.setdefault(one.template_name, one.instance_name) != one.instance_name:
                 raise Invalid(f"a second instance of {quoted(one.template_name)}; a device draws on one", at)
-        consumes = {}
+        consumes: dict[tuple[str, str], Fraction] = {}
         for (template, name), amount in resolved.consumed.items():
             if template not in instances:
                 problem = f"{quoted(device.name)} consumes {quoted(template)}, and names no instance of it"
@@ -152,8 +152,8 @@ class _Resolver:
             if (template, instance) not in self.made:
                 self.made.add((template, instance))
                 totals = self.instances.setdefault(instance, {})
-                for one, total in self.capacities[template].items():
-                    totals |= self._counters(template, instance, one, total, path)
+                for capacity, total in self.capacities[template].items():
+                    totals |= self._counters(template, instance, capacity, total, path)
             consumes |= {(instance, c): n for c, n in self._counters(template, instance, name, amount, path).items()}
         attributes, capacities = (
             unreserved({key: value for key, (value, flag) in resolved.attributes.items() if flag == wanted}, "device")
