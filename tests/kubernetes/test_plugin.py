@@ -218,8 +218,9 @@ async def test_each_request_gets_its_own_devices_for_as_long_as_the_claim_lasts(
     async with site:
         (prepared,) = await kubelet.prepare("u1")
         assert [msgspec.structs.astuple(one) for one in prepared.devices] == [
-            ([request], NODE, f"u1-{i}", [f"partita.local/claim=lab:u1:{request}"])
-            for i, request in enumerate(("two-small", "two-small", "big"))
+            (["two-small"], NODE, "u1-0", ["partita.local/claim=lab:u1:two-small"]),
+            (["two-small"], NODE, "u1-1", []),
+            (["big"], NODE, "u1-2", ["partita.local/claim=lab:u1:big"]),
         ]
 
         async def check():

@@ -59,9 +59,10 @@ class Preparer:
         requests: dict[str, list[str]] = {}
         devices = []
         for request, pool, name, grant in _uses(prepared):
-            requests.setdefault(request, []).append(grant)
             cdi_id = request_name(prepared.claim.project, prepared.claim.name, request)
-            devices.append(Device([request], pool, name, [cdi_id]))
+            # A pod's status names a device by its CDI id, and is refused if it has one twice.
+            devices.append(Device([request], pool, name, [] if request in requests else [cdi_id]))
+            requests.setdefault(request, []).append(grant)
         # After a reboot the ledger may still say `ready` of what is no longer there.
         if not self._cdi.divide(prepared.claim, requests):
             raise _NotYet("the agent has not yet confirmed its devices")
