@@ -86,10 +86,18 @@ def test_each_container_sees_only_its_own_request(site):
     assert [len(site.node.devices_of("two-slices", one)) for one in containers] == [1, 1]
 
 
+def test_a_request_for_several_devices_gives_them_all(site):
+    site.submit("job", shipped(profile="1g.5gb", count=3))
+    assert len(site.running("job")) == 3
+
+
 def test_two_pods_share_one_claim(site):
     site.cluster.create(claim("shared", shipped(profile="3g.20gb")))
-    for name in ("first", "second"):
-        site.cluster.create(pod(name, "shared"))
+    site.cluster.create(pod("first", "shared"))
+    if HEALTH in site.cluster.gates:
+        # With this gate, a 1.34.3 kubelet that prepares one claim twice at once can report neither pod's status.
+        site.running("first")
+    site.cluster.create(pod("second", "shared"))
     assert site.running("first") == site.running("second") == site.built()
     before = site.partita.claims()
 

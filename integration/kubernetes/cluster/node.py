@@ -28,6 +28,8 @@ sandbox_image = "{IMAGE}"
 containerd.snapshotter = "native"
 cni.conf_dir = "/run/containerd/cni"
 """
+# No pod uses it, but without one the Node is never ready.
+_NETWORK = {"cniVersion": "1.0.0", "name": "unused", "plugins": [{"type": "loopback"}]}
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -76,14 +78,20 @@ class Node(Processes):
 
     def start(self):
         (self.folder / "containerd.toml").write_text(_CONTAINERD)
+        Path("/run/containerd/cni").mkdir()
+        Path("/run/containerd/cni/unused.conflist").write_text(json.dumps(_NETWORK))
         self.spawn("containerd", "containerd", "--config", "containerd.toml")
         self.wait("containerd", Path(_SOCKET).exists)
         (self.folder / "image.tar").write_bytes(_image())
         self._ctr("images", "import", "--snapshotter", "native", self.folder / "image.tar")
         (self.folder / "kubelet.json").write_text(json.dumps(_KUBELET))
         self.start_kubelet()
-        self.wait("kubelet", lambda: self.cluster.find("nodes", self.name))
+        self.wait("kubelet", self._is_ready)
         return self
+
+    def _is_ready(self):
+        its = self.cluster.find("nodes", self.name)
+        return its and ("Ready", "True") in [(one["type"], one["status"]) for one in its["status"]["conditions"]]
 
     def start_kubelet(self):
         self.spawn(

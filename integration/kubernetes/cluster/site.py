@@ -70,6 +70,7 @@ class Site(ExitStack):
     def running(self, pod_name, *containers):
         """Waits for a pod, and checks that all agree on what its containers have between them. Gives those parts."""
         seen = [self.node.devices_of(pod_name, one) for one in containers or ["main"]]
+        until(lambda: self.cluster.find("pods", pod_name)["status"]["phase"] == "Running", f"pod {pod_name}'s status")
         claims = self.cluster.listed("resourceclaims")
         (name,) = [
             one["metadata"]["name"]
