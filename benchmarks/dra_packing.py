@@ -120,7 +120,7 @@ class Run:
         require(value(device, "profile") == profile and not self.masks[node, card] & slots, f"{name} overlaps")
         self.masks[node, card] |= slots
         self.held[claim] = (node, card, device["name"], slots)
-        self.reorders += self.publish(node)
+        self.reorders += 0 if self.is_plain else self.publish(node)
 
     def release(self, claim: int) -> None:
         """As kube-controller-manager would, which does not run."""
@@ -130,7 +130,7 @@ class Run:
         )
         node, card, _, slots = self.held.pop(claim)
         self.masks[node, card] ^= slots
-        self.reorders += self.publish(node)
+        self.reorders += 0 if self.is_plain else self.publish(node)
 
     def play(self, events: list[tuple[float, int, str | None]]) -> Counter[str]:
         watch = {"watch": 1, "resourceVersion": 0, "fieldSelector": "spec.nodeName!=", "timeoutSeconds": 3600}
