@@ -5,11 +5,13 @@ neither a delete with preconditions nor bookmarks.
 """
 
 import logging
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
+from json import loads
 from typing import Any
 
-from msgspec import DecodeError, json
+from msgspec import json
 
 from partita.server.settings import KubernetesSettings
 
@@ -21,6 +23,8 @@ SLICES = f"{RESOURCE}/resourceslices"
 _SECONDS = 10
 _WATCH_SECONDS = 60
 _LONGEST_MESSAGE = 500
+_DEEPEST = 100
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 
 
 class BadAccess(Exception):
@@ -43,10 +47,29 @@ def _refusal(what: str, status: int, answer: object) -> ApiError:
     return ApiError(f"Kubernetes answered {status} to {what}: {message}", status, said.get("details", {}).get("name"))
 
 
-def _decoded(content: bytes | str) -> Any:
+def _shallow(text: str) -> str:
+    """With null for whatever is nested too deeply."""
+    pieces, at, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in "[{" and (depth := depth + 1) == _DEEPEST + 1:
+            pieces.append(text[at : token.start()] + "null")
+        elif token[0] in "]}" and (depth := depth - 1) == _DEEPEST:
+            at = token.end()
+    return "".join(pieces) + text[at:]
+
+
+def _decode(content: bytes) -> Any:
+    """Opaque parameters come back as a tenant wrote them, and must not make a whole list unreadable."""
     try:
         return json.decode(content)
-    except DecodeError:
+    except (ValueError, RecursionError):
+        return loads(_shallow(content.decode(errors="replace")))
+
+
+def _decoded(content: bytes) -> Any:
+    try:
+        return _decode(content)
+    except (ValueError, RecursionError):
         return None
 
 
@@ -124,7 +147,7 @@ class Api:
                 # Not `aiter_lines`, which also splits at characters that JSON may have in a string.
                 async for chunk in reply.aiter_bytes():
                     *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.decode, filter(None, lines)):
+                    for event in map(_decode, filter(None, lines)):
                         if event["type"] == "ERROR":
                             raise _refusal(what, event["object"].get("code"), event["object"])
                         yield event["type"], event["object"]

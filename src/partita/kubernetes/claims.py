@@ -90,11 +90,14 @@ class Claims:
     async def _keep(self, ref: Ref) -> bool:
         # The ledger is read first, so that the cluster's answer is the newer of the two.
         holds = held_for(await self._ledger.read(), ref)
-        if not self._cluster.claims.is_current:
-            return False
-        if self._is_in_order(ref, holds):
-            self._doubted.discard(ref)
-            return True
+        is_current = self._cluster.claims.is_current
+        if not is_current or self._is_in_order(ref, holds):
+            # A kubelet that has not let go starts the next pod with no prepare, and that pod gets the whole wait.
+            for one in holds:
+                self._unused.pop(one.id, None)
+            if is_current:
+                self._doubted.discard(ref)
+            return is_current
         used = await self._look(ref)
         is_done = not await self._release_unused(holds, used)
         if used:

@@ -9,6 +9,9 @@ from msgspec import json
 from partita.kubernetes.api import RESOURCE, Json
 from partita.kubernetes.slices import DRIVER, GRANTED, REFUSED
 
+# A quantity can have more than `int` reads.
+_MOST_DIGITS = 19
+
 
 class Ref(NamedTuple):
     """A ResourceClaim's."""
@@ -83,14 +86,21 @@ def resource_claim(claim: Json) -> ResourceClaim:
         has_other_users=len(users) > len(pods),
         is_awaited=any(one.get("bindingConditions") for one in results) and not answers & {GRANTED, REFUSED},
         is_refused=REFUSED in answers,
-        spec=None if "allocation" in status else claim.get("spec", {}),
+        spec=None if "allocation" in status else _asked(claim.get("spec", {})),
     )
 
 
+def _asked(spec: Json) -> Json:
+    """Without the opaque parameters, which may be nested too deeply to compare."""
+    return {"devices": {key: value for key, value in spec.get("devices", {}).items() if key != "config"}}
+
+
 def has_started(pod: Json) -> bool:
-    """A pod is still pending while its init containers run."""
+    """A pod is still pending while its init containers run, and while any other has yet to start."""
     status = pod.get("status", {})
-    states = (one.get("state", {}) for one in status.get("initContainerStatuses", ()))
+    kinds = "initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"
+    containers = (one for kind in kinds for one in status.get(kind, ()))
+    states = (one.get(when, {}) for one in containers for when in ("state", "lastState"))
     return status.get("phase", "Pending") != "Pending" or any(one.keys() - {"waiting"} for one in states)
 
 
@@ -113,7 +123,7 @@ def waiting_pod(pod: Json) -> WaitingPod | None:
         (name, int(amount))
         for container in (*spec.get("initContainers", ()), *spec.get("containers", ()))
         for name, amount in container.get("resources", {}).get("limits", {}).items()
-        if "/" in name and amount.isdecimal() and int(amount)
+        if "/" in name and amount.isdecimal() and len(amount) <= _MOST_DIGITS and int(amount)
     )
     if reasons not in (["Unschedulable"], ["SchedulerError"]) or "deletionTimestamp" in metadata:
         return None
