@@ -4,11 +4,17 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import compress
 
 from cluster import judge
 from cluster.objects import allocated, pod
 from cluster.site import NODE
 from cluster.waiting import PATIENCE
+
+
+def _at_once(work, items):
+    with ThreadPoolExecutor(24) as threads:
+        return list(threads.map(work, items))
 
 
 class Churn:
@@ -20,13 +26,14 @@ class Churn:
         self._slices, self._claims = site.cluster.record("resourceslices"), site.cluster.record("resourceclaims")
         # By a claim's name: the parts that its pod was given.
         self.served = {}
+        self._uids = {}
         self.waiting, self._holding = set(), set()
         self.evictions = 0
         self._progress = time.monotonic()
 
     def submit(self, **requests):
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(lambda name: self.site.submit(name, *requests[name]), requests))
+        made = _at_once(lambda name: self.site.submit(name, *requests[name]), requests)
+        self._uids |= {one["metadata"]["name"]: one["metadata"]["uid"] for one in made}
         self.waiting |= set(requests)
         self._progress = time.monotonic()
 
@@ -36,28 +43,23 @@ class Churn:
         assert not judge.overlaps(judge.granted(*site.partita.claims()))
         assert not judge.overlaps(site.built())
         pods = {one["metadata"]["name"]: one for one in site.cluster.listed("pods")}
-        for name in sorted(self._holding):
-            assert "deletionTimestamp" not in pods[name]["metadata"], f"pod {name} was disturbed"
-            if self.chance.random() < leaving:
-                self._holding.remove(name)
-                self._end(pods[name])
-        ready = []
-        for name in sorted(self.waiting):
-            if name not in pods:
-                self.evictions += 1
-                site.cluster.create(pod(name, name))
-            elif "deletionTimestamp" in pods[name]["metadata"]:
-                self._end(pods[name])
-            elif self._has_devices(pods[name]):
-                ready.append(name)
-        self._note(ready)
+        going = {name for name, its in pods.items() if "deletionTimestamp" in its["metadata"]}
+        assert self._holding <= pods.keys() - going, "a pod was disturbed"
+        ending = {name for name in sorted(self._holding) if self.chance.random() < leaving}
+        self._holding -= ending
+        _at_once(self._end, [pods[name] for name in ending | (self.waiting & going)])
+        evicted = self.waiting - pods.keys()
+        self.evictions += len(evicted)
+        _at_once(self.site.cluster.create, [pod(name, name) for name in evicted])
+        asking = sorted(self.waiting - evicted - going)
+        self._note(list(compress(asking, _at_once(self._has_devices, [pods[name] for name in asking]))))
         assert not self.waiting or time.monotonic() < self._progress + PATIENCE, f"{sorted(self.waiting)} still wait"
         time.sleep(0.5)
 
     def finish(self):
         """Runs until every pod has had its devices, and has ended."""
         while self.waiting or self._holding:
-            self.step(0.3 if self.waiting else 1)
+            self.step(0.5 if self.waiting else 1)
 
     def replay(self):
         """Judges each state that the API server has had. Gives the most parts held at once, and the refusals."""
@@ -94,7 +96,7 @@ class Churn:
         """The cards must have all that the pods hold."""
         claims = {one["name"].partition(".")[0]: one for one in self.site.partita.claims()}
         for name in ready:
-            self.served[name] = judge.granted(claims[self._uid(name)])
+            self.served[name] = judge.granted(claims[self._uids[name]])
             self.waiting.remove(name)
             self._holding.add(name)
             self._progress = time.monotonic()
@@ -111,8 +113,5 @@ class Churn:
 
     def _call(self, what, its):
         name = its["metadata"]["name"]
-        body = {"namespace": "default", "name": name, "uid": self._uid(name)}
+        body = {"namespace": "default", "name": name, "uid": self._uids[name]}
         return self.site.partita.native.post(f"/v1/nodes/{its['spec']['nodeName']}/{what}", json=body)
-
-    def _uid(self, name):
-        return self.site.cluster.find("resourceclaims", name)["metadata"]["uid"]

@@ -45,10 +45,11 @@ class Site(ExitStack):
     def published(self):
         return judge.published(self.cluster.listed("resourceslices"))
 
-    def submit(self, name, *requests, node=None):
-        """A ResourceClaim and a pod of that name."""
-        self.cluster.create(claim(name, *requests))
-        self.cluster.create(pod(name, name, node=node))
+    def submit(self, name, *requests):
+        """A ResourceClaim and a pod of that name. Gives the first."""
+        made = self.cluster.create(claim(name, *requests))
+        self.cluster.create(pod(name, name))
+        return made
 
     def allocation(self, name):
         """The parts that the scheduler has picked for a ResourceClaim."""
