@@ -211,3 +211,14 @@ def test_a_card_without_counters_is_cut_for_the_pod_that_waits(start_cluster, se
         call(partita, "unprepare", its)
         cluster.delete("pods", name, gracePeriodSeconds=0)
     until(lambda: not partita.claims(), "the releases")
+
+
+def test_a_claim_whose_opaque_parameters_have_markup_is_granted(start_cluster, serve):
+    cluster = start_cluster(COUNTERS, BINDING, controllers=False)
+    serve(cluster)
+    asked = claim("a", request(profile="1g.5gb"))
+    parameters = {"test": "a < b && b > c"}
+    asked["spec"]["devices"]["config"] = [{"opaque": {"driver": "partita.dev", "parameters": parameters}}]
+    cluster.create(asked)
+    assert scheduled(cluster, "a")["status"]["allocation"]["devices"]["config"][0]["opaque"]["parameters"] == parameters
+    assert list(conditions(cluster, "a")) == ["partita.dev/granted"]

@@ -63,10 +63,10 @@ def test_an_agent_enrols_over_tls_and_a_renewal_drops_nobody(tmp_path, ca):
                 late.status()
         (tmp_path / "ca.pem").write_bytes(successor.cert_pem.bytes())
         (tmp_path / "join").unlink()
-        with agent:
+        with agent, server.client(ca=tmp_path / "ca.pem") as renewed:
             agent.said("joined")
-            asyncio.run(until(lambda: client.availability().profiles))
-            assert client.claim("1g.5gb").state == "ready"
+            asyncio.run(until(lambda: renewed.availability().profiles))
+            assert renewed.claim("1g.5gb").state == "ready"
     logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
     assert not any(one in logs for one in (TOKEN, join, (tmp_path / "state/token").read_text().strip()))
 
@@ -156,7 +156,7 @@ def test_beyond_loopback_takes_tls_or_a_flag(tmp_path, ca):
         assert check(host, tls_cert=tmp_path / "cert.pem", tls_key=tmp_path / "key.pem")
     assert [check(host) for host in (None, "127.0.0.2", "::1", "localhost")] == [None] * 4
     with pytest.raises(PartitaError, match="would not use TLS"):
-        find("partita.example:7878", "token", "ca.pem")
+        find("http://partita.example:7878", "token", "ca.pem")
 
 
 @pytest.mark.parametrize("command", ["serve", "demo"])

@@ -130,6 +130,8 @@ async def test_a_lost_gpu_keeps_its_claims_and_leaves_the_other_alone(tmp_path, 
         claim, _ = await site.attached("1g.5gb")
         gpu.lost = True
         assert "fallen off the bus" in (await site.once(claim, state="lost"))["cause"]
+        # The grant's trouble can be reported before the card's.
+        await site.free_becomes("1g.5gb", 7)
         await site.attached("1g.5gb")
         await site.reboot()
         await site.once(claim, state="ready")

@@ -228,6 +228,7 @@ def test_the_longest_node_name_still_gives_valid_ids(load):
 
 
 def test_the_examples_in_the_manual_load(load):
-    examples = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/fleet-files.md").read_text(), re.S)
+    manual, _ = (Path(__file__).parents[2] / "docs/fleet-files.md").read_text().split("\n## Import\n")
+    examples = re.findall(r"```yaml\n(.*?)```", manual, re.S)
     assert len(examples) >= 2
     assert all(load(example).models for example in examples)

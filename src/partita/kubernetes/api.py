@@ -58,6 +58,11 @@ def _shallow(text: str) -> str:
     return "".join(pieces) + text[at:]
 
 
+def _encoded(body: Json) -> bytes:
+    """Escaped as Go does it. Opaque parameters are compared as bytes, and an allocation's must not change."""
+    return re.sub("[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", json.encode(body).decode()).encode()
+
+
 def _decode(content: bytes) -> Any:
     """Opaque parameters come back as a tenant wrote them, and must not make a whole list unreadable."""
     try:
@@ -108,7 +113,7 @@ class Api:
     ) -> Json:
         headers = {"Accept": accept, "Content-Type": "application/json"}
         with self._reaching():
-            content = None if body is None else json.encode(body)
+            content = None if body is None else _encoded(body)
             reply = await self._http.request(method, path, content=content, params=params, headers=headers)
         answer = _decoded(reply.content)
         if not (reply.is_success and isinstance(answer, dict)):
