@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 from pathlib import Path
@@ -10,7 +11,12 @@ import stores
 
 # A run on SQLite lists here the tests that passed without a store, and a run on PostgreSQL leaves those out.
 _STORELESS = os.environ.get("PARTITA_TEST_STORELESS")
+# These reach a store only as the others do, so they are listed too.
+_ABOVE_THE_STORE = tuple(f"tests/{folder}/" for folder in ("cli", "drivers", "fuzz", "kubernetes", "openstack"))
 _fixtures_with_a_store = set()
+
+# Each full collection walks every test that was collected.
+gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -27,7 +33,7 @@ def pytest_runtest_call(item):
     before = len(stores.asked)
     yield
     has_a_store = len(stores.asked) > before or _fixtures_with_a_store.intersection(item.fixturenames)
-    if _STORELESS and not (stores.CLUSTER or has_a_store):
+    if _STORELESS and not stores.CLUSTER and (not has_a_store or item.nodeid.startswith(_ABOVE_THE_STORE)):
         with Path(_STORELESS).open("a") as file:
             file.write(f"{item.nodeid}\n")
 

@@ -63,7 +63,8 @@ def test_an_agent_enrols_over_tls_and_a_renewal_drops_nobody(tmp_path, ca):
                 late.status()
         (tmp_path / "ca.pem").write_bytes(successor.cert_pem.bytes())
         (tmp_path / "join").unlink()
-        with agent, server.client(ca=tmp_path / "ca.pem") as renewed:
+        (tmp_path / "successor.pem").write_bytes(successor.cert_pem.bytes())
+        with agent, server.client(ca=tmp_path / "successor.pem") as renewed:
             agent.said("joined")
             asyncio.run(until(lambda: renewed.availability().profiles))
             assert renewed.claim("1g.5gb").state == "ready"

@@ -28,6 +28,7 @@ def fleet(model="card", count=1, nodes=("n",)):
 
 
 def replica(folder, api, token="one", text="nodes: []", db=None, **settings):
+    settings.setdefault("recut_seconds", 0)
     return Site(folder, text, db=db, kubernetes=KubernetesSettings(api.kubeconfig(token), **settings))
 
 

@@ -159,6 +159,8 @@ class Api:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        if self._http.is_closed:
+            raise ApiError("Partita's server is stopping")
         try:
             yield
         except self._failures as error:

@@ -18,6 +18,7 @@ from partita.kubernetes.demand import STEP_SECONDS, Demand
 from partita.kubernetes.holding import held_on
 from partita.kubernetes.hosts import nodes_like
 from partita.kubernetes.objects import Host, Ref, ResourceClaim, Slice, digest_of, resource_slice
+from partita.kubernetes.recuts import Shown, held_back
 from partita.kubernetes.slices import Abilities, Published, slices_of
 from partita.kubernetes.slices.cards import is_ours
 from partita.ledger.ledger import Ledger
@@ -57,6 +58,7 @@ class Publisher:
         self.slices: dict[str, dict[str, Slice]] = {}
         self._allocations: dict[str, dict[Ref, ResourceClaim]] = {}
         self._agreed: dict[str, _Agreed] = {}
+        self._shown: dict[str, dict[str, Shown]] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # The nodes that leave something out, and so listen to the demand.
         self._partial: set[str] = set()
@@ -131,6 +133,10 @@ class Publisher:
     def wanted(self, fleet: Fleet, node: str, abilities: Abilities) -> Published:
         if node not in fleet.nodes:
             return Published({}, [], {})
+        pending = self._demand.on(node, len(self.slices))
+        return slices_of(fleet, fleet.nodes[node], abilities, self._allocated(fleet, node), pending)
+
+    def _allocated(self, fleet: Fleet, node: str) -> set[str]:
         claims = self._allocations.get(node, {})
         allocated = {
             result.device
@@ -142,7 +148,7 @@ class Publisher:
         for one in held_on(fleet, node):
             if not (one.is_prepared or one.ref in claims) and one.cluster == self._cluster.id:
                 allocated.update(one.devices)
-        return slices_of(fleet, fleet.nodes[node], abilities, allocated, self._demand.on(node, len(self.slices)))
+        return allocated
 
     async def keep_up(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -168,6 +174,12 @@ class Publisher:
                 return False
             published, host = self.wanted(fleet, node, cluster.abilities), cluster.hosts.of(fleet, node)
             (self._partial.add if published.left_out else self._partial.discard)(node)
+            loop, allocated, before = (
+                asyncio.get_running_loop(),
+                self._allocated(fleet, node),
+                self._shown.get(node, {}),
+            )
+            published, shown, due = held_back(published, allocated, before, loop.time(), cluster.settings.recut_seconds)
             bodies = {name: _body(name, spec, host) for name, spec in published.slices.items()} if host else {}
             want = {name: digest_of(body) for name, body in bodies.items()}
             have, agreed = dict(self.slices.get(node, {})), self._agreed.get(node)
@@ -185,8 +197,11 @@ class Publisher:
                 await self._write(bodies[name], generation, have.get(name))
             for name in have.keys() - want.keys():
                 await self._delete(have[name])
+            self._shown.pop(node, None)
             if want:
-                self._agreed[node] = _Agreed(want, None, pause)
+                self._agreed[node], self._shown[node] = _Agreed(want, None, pause), shown
+            if due is not None:
+                loop.call_later(due - loop.time() + _SETTLE_SECONDS, self.chores.add, node)
             return True
 
     def _is_sure(self, node: str, agreed: _Agreed) -> bool:

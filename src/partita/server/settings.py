@@ -35,6 +35,7 @@ class KubernetesSettings(Struct, frozen=True, forbid_unknown_fields=True):
     kubeconfig: Path | None = None
     in_cluster: bool = False
     binding_conditions: bool = True
+    recut_seconds: Annotated[float, Meta(ge=0, le=600)] = 3
     unprepare_seconds: Seconds = 120
     repair_seconds: Seconds = 300
 
