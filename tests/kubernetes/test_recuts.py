@@ -1,3 +1,5 @@
+from partita.kubernetes.cluster import features
+from partita.kubernetes.objects import digest_of
 from partita.kubernetes.recuts import held_back
 from partita.kubernetes.slices import Published
 
@@ -20,3 +22,9 @@ def test_a_card_that_loses_devices_gains_none_until_late_allocations_can_have_tu
     # The scheduler had picked `a`, which overlaps `c`.
     assert publish(11, cut(one="abd", two="xy"), allocated="a") == ("abxy", 13)
     assert publish(13, cut(one="abd", two="xy"), allocated="a") == ("abdxy", None)
+
+
+def test_a_slice_with_no_devices_reads_back_as_the_api_server_gives_it():
+    sent, stored = ({"metadata": {}, "spec": {"pool": {"name": "n"}, "devices": none}} for none in ([], None))
+    assert digest_of(stored) == digest_of(sent)
+    assert features(stored["spec"]) == features(sent["spec"])

@@ -36,7 +36,7 @@ def published(slices):
     """By pool and name."""
     found = {}
     for spec in (one["spec"] for one in slices):
-        for device in spec.get("devices", []):
+        for device in spec.get("devices") or []:
             its = {key: value for key, typed in device["attributes"].items() for value in typed.values() if value != ""}
             found[spec["pool"]["name"], device["name"]] = Part(spec["nodeName"], *map(its.get, Part._fields[1:]))
     return found

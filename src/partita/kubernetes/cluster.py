@@ -40,7 +40,7 @@ def _probe(is_old: bool) -> Json:
 def features(spec: Json) -> set[str]:
     """The fields of Abilities that a slice uses."""
     keys = {"consumesCounters": "counters", "taints": "taints", "bindingConditions": "binding_conditions"}
-    used = {keys[key] for device in spec.get("devices", ()) for key in keys.keys() & device}
+    used = {keys[key] for device in spec.get("devices") or () for key in keys.keys() & device}
     return used | {"counters"} if "sharedCounters" in spec else used
 
 

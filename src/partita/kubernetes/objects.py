@@ -167,7 +167,7 @@ def digest_of(found: Json) -> bytes:
     spec = found["spec"]
     devices = [
         one | {"taints": [taint | {"timeAdded": None} for taint in one["taints"]]} if "taints" in one else one
-        for one in spec.get("devices", ())
+        for one in spec.get("devices") or ()
     ]
     owners = [one["uid"] for one in found["metadata"].get("ownerReferences", ())]
     content = spec | {"devices": devices, "pool": spec["pool"] | {"generation": None}}

@@ -132,7 +132,7 @@ def _slices(driver: Driver, fleet: Fleet, node: Node) -> replies.NodeSlices:
         node=node.name,
         host=host.name if host else None,
         slices=[
-            replies.Slice(name, len(spec.get("devices", ())), have[name].generation if name in have else None)
+            replies.Slice(name, len(spec.get("devices") or ()), have[name].generation if name in have else None)
             for name, spec in wanted.slices.items()
         ],
         claims=len(holding.held_on(fleet, node.name)),
