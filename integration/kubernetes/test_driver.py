@@ -219,6 +219,8 @@ def test_a_claim_whose_opaque_parameters_have_markup_is_granted(start_cluster, s
     asked = claim("a", request(profile="1g.5gb"))
     parameters = {"test": "a < b && b > c"}
     asked["spec"]["devices"]["config"] = [{"opaque": {"driver": "partita.dev", "parameters": parameters}}]
-    cluster.create(asked)
+    as_kubectl = json.dumps(asked, separators=(",", ":")).translate({ord(c): f"\\u{ord(c):04x}" for c in "<>&"})
+    path, headers = path_of("resourceclaims", namespace="default"), {"Content-Type": "application/json"}
+    cluster.api.post(path, content=as_kubectl, headers=headers).raise_for_status()
     assert scheduled(cluster, "a")["status"]["allocation"]["devices"]["config"][0]["opaque"]["parameters"] == parameters
     assert list(conditions(cluster, "a")) == ["partita.dev/granted"]

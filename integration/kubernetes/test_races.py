@@ -45,7 +45,8 @@ def test_no_two_of_300_racing_claims_overlap(start_site, gates, record_property)
     assert most > 30, "the 20 cards were hardly shared"
     assert len({(part.node, part.card) for parts in churn.served.values() for part in parts}) == 20
     seconds = time.monotonic() - began
-    record_property("outcome", f"{most} parts at once, {refused} refused, {churn.evictions} evicted, {seconds:.0f} s")
+    counts = f"{refused} refused, {churn.evictions} evicted, {len(churn.given_twice)} given twice"
+    record_property("outcome", f"{most} parts at once, {counts}, {seconds:.0f} s")
 
 
 @pytest.mark.parametrize("gates", [(COUNTERS, BINDING), ()], ids=label)

@@ -28,7 +28,7 @@ class Churn:
         self.served = {}
         self._uids = {}
         self.waiting, self._holding = set(), set()
-        self.evictions = 0
+        self.evictions, self.given_twice = 0, set()
         self._progress = time.monotonic()
 
     def submit(self, **requests):
@@ -67,7 +67,7 @@ class Churn:
         changes, now = [], {}
         for event in self._claims:
             name = event["object"]["metadata"]["name"]
-            parts = [] if event["type"] == "DELETED" else [names[one] for one in allocated(event["object"])]
+            parts = [] if event["type"] == "DELETED" else list(allocated(event["object"]))
             if parts != now.get(name, []):
                 now[name] = parts
                 changes.append((name, parts))
@@ -78,8 +78,11 @@ class Churn:
         for name, parts in changes:
             left[name] -= bool(parts)
             standing[name] = [] if left[name] else parts
-            assert sorted(standing[name]) in ([], sorted(self.served[name]))
-            held = [part for its in standing.values() for part in its]
+            assert sorted(map(names.get, standing[name])) in ([], sorted(self.served[name]))
+            # No slice can keep kube-scheduler from giving one device twice. `step` shows that the ledger does.
+            given = Counter(device for its in standing.values() for device in its)
+            self.given_twice.update(device for device, n in given.items() if n > 1)
+            held = [names[device] for device in given]
             assert not judge.overlaps(held)
             most = max(most, len(held))
         return most, refused
