@@ -89,3 +89,18 @@ async def test_a_look_up_is_answered_while_placement_hangs_and_nothing_is_offere
         await until(lambda: nova.site.openstack.side.publisher.troubles)
         assert "cannot reach Placement" in nova.site.openstack.side.publisher.troubles["host"]
         assert await nova.offered(TYPE_B) is None
+
+
+async def test_a_look_up_waits_longer_for_a_clean_up_that_holds_the_only_room(tmp_path, monkeypatch):
+    monkeypatch.setattr("partita.openstack.lookups._CLEAN_UP_SECONDS", 0)
+    async with nova_of(tmp_path, openstack=OpenStackSettings(look_up_seconds=60)) as nova:
+        await with_both_types(nova)
+        server, (arq,) = await nova.boot("a")
+        await nova.becomes(arq, state="Bound")
+        await nova.site.stop_agent("host")
+        await nova.call("DELETE", ARQS, instance=server)
+        looking = asyncio.create_task(nova.schedule("b"))
+        await until(lambda: nova.site.history(what="offers-withdrawn"))
+        assert not looking.done()
+        await nova.site.start_agent("host")
+        assert await looking

@@ -6,8 +6,8 @@ from cluster.waiting import PATIENCE
 class Api(httpx.Client):
     def __init__(self, url, token, verify=False):
         headers = {"Authorization": f"Bearer {token}"}
-        # A kept connection that the server has closed meanwhile would be an error here.
-        limits = httpx.Limits(keepalive_expiry=1)
+        # httpx can close a kept connection while another thread uses it, and so can the server.
+        limits = httpx.Limits(max_keepalive_connections=0)
         super().__init__(base_url=url, headers=headers, timeout=PATIENCE, limits=limits, trust_env=False, verify=verify)
 
     def call(self, method, path, body=None, **params):

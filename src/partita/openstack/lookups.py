@@ -27,6 +27,7 @@ _MOST_PINS = 2000
 _NODES_AT_A_TIME = 50
 _MOST_DECOY_NODES = 32
 _CLEAN_UP_SECONDS = 2
+_SHARE_FOR_CLEAN_UPS = 0.8
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class LookUps:
         try:
             if not (nodes := await self._likely_nodes(name)):
                 return
-            await self._let_clean_ups_end(nodes)
+            await self._let_clean_ups_end(name, nodes)
             await self._ledger.write(who, partial(self._pin, name, nodes))
             await asyncio.gather(*map(self._sync, nodes))
         except StoreError:
@@ -85,9 +86,13 @@ class LookUps:
         decoys = _nodes_with_decoys(fleet, wishes) if found else ()
         return sorted({*found, *islice(decoys, _MOST_DECOY_NODES)})
 
-    async def _let_clean_ups_end(self, nodes: Sequence[str]) -> None:
-        """A server that was just deleted may have had the only room."""
-        deadline = time.monotonic() + min(_CLEAN_UP_SECONDS, self._settings.look_up_seconds / 2)
+    async def _let_clean_ups_end(self, profile: str, nodes: Sequence[str]) -> None:
+        """A server that was just deleted may have had the only room. If it surely had, that is worth a longer wait."""
+        fleet, seconds = await self._ledger.recent(), self._settings.look_up_seconds * _SHARE_FOR_CLEAN_UPS
+        wishes = wishes_of(fleet, fleet.device_profiles[profile]) if profile in fleet.device_profiles else []
+        if any(_could_serve(fleet, node, wishes, now=True) for node in filter(None, map(fleet.nodes.get, nodes))):
+            seconds = min(seconds, _CLEAN_UP_SECONDS)
+        deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             fleet = await self._ledger.recent()
             grants = (grant for name in nodes if name in fleet.nodes for grant in fleet.nodes[name].grants.values())
@@ -136,13 +141,14 @@ def _nodes_with_decoys(fleet: Fleet, wishes: Sequence[Wish]) -> dict[str, None]:
     return found
 
 
-def _could_serve(fleet: Fleet, node: Node, wishes: Sequence[Wish]) -> bool:
-    """Whether it has the hardware, and room for it now or once a clean-up has ended."""
+def _could_serve(fleet: Fleet, node: Node, wishes: Sequence[Wish], now: bool = False) -> bool:
+    """Whether it has the hardware, and room for it: `now`, or else once a clean-up has ended."""
     devices = [device for device in node.devices.values() if pool_of(fleet, device)]
     shapes = [(device, shape) for device in devices for shape in shapes_on(fleet, device, NAMING.shapes_of)]
 
     def has_room(device: Device, shape: Shape) -> bool:
         stock = open_stock(fleet, device)
-        return bool(stock and (any(grant.releasing for grant in device.grants) or best_choice(fleet, stock, shape)))
+        will_have = not now and any(grant.releasing for grant in device.grants)
+        return bool(stock and (will_have or best_choice(fleet, stock, shape)))
 
     return bool(shapes) and all(any(wish.accepts(*pair) and has_room(*pair) for pair in shapes) for wish in wishes)
