@@ -12,7 +12,10 @@ import stores
 # A run on SQLite lists here the tests that passed without a store, and a run on PostgreSQL leaves those out.
 _STORELESS = os.environ.get("PARTITA_TEST_STORELESS")
 # These reach a store only as the others do, so they are listed too.
-_ABOVE_THE_STORE = tuple(f"tests/{folder}/" for folder in ("cli", "drivers", "fuzz", "kubernetes", "openstack"))
+_ABOVE_THE_STORE = tuple(
+    f"tests/{part}"
+    for part in ("access/test_commands", "access/test_tls", "cli/", "drivers/", "fuzz/", "kubernetes/", "openstack/")
+)
 _fixtures_with_a_store = set()
 
 # Each full collection walks every test that was collected.
